@@ -1,0 +1,102 @@
+"""The plain values that go into and come out of `RobustLLM`."""
+
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Any, Literal, TypedDict
+
+FinishReason = Literal["stop", "length"]
+
+
+class Message(TypedDict):
+    """One chat turn. The role is "system", "user", "assistant" or "tool"."""
+
+    role: str
+    content: str
+
+
+class Verdict(StrEnum):
+    """What the check made of the context."""
+
+    ACCEPTED = "accepted"
+    """The context answers, and memory agrees or has nothing firm."""
+    CONFLICT = "conflict"
+    """The context contradicts firm memory."""
+    UNHELPFUL = "unhelpful"
+    """The context does not answer; memory does."""
+    UNCHECKED = "unchecked"
+    """No judgement was made; `Answer.reason` says why."""
+
+
+class Stance(StrEnum):
+    """How a passage stands to `Answer.short_answer`."""
+
+    SUPPORTS = "supports"
+    CONTRADICTS = "contradicts"
+    IRRELEVANT = "irrelevant"
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Retrieved text, and where it came from."""
+
+    text: str
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class JudgedPassage:
+    """A passage with its stance, which is None where nothing was judged."""
+
+    text: str
+    source: str | None
+    stance: Stance | None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens in the caller's prompt and in the reply; the check's own are not counted."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """A reply, with what the check found."""
+
+    text: str
+    """The reply, for a person."""
+    verdict: Verdict
+    reason: str
+    """Why this verdict, in a few words."""
+    short_answer: str | None = None
+    """The one answer that the model would bet on."""
+    memory_answer: str | None = None
+    """The model's closed-book answer, where it was asked for one."""
+    context_answer: str | None = None
+    confidence: float | None = None
+    """The probability that `short_answer` is right; None where uncalibrated."""
+    gate: float | None = None
+    """Grft's gate, from 0 to 1. It is open from 0.5."""
+    passages: tuple[JudgedPassage, ...] = ()
+    finish_reason: FinishReason = "stop"
+    usage: Usage = Usage()
+
+    def __str__(self) -> str:
+        return self.text
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same fields as JSON types."""
+        passages = [
+            {"text": p.text, "source": p.source, "stance": p.stance and p.stance.value}
+            for p in self.passages
+        ]
+        return {**asdict(self), "verdict": self.verdict.value, "passages": passages}
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A piece of a stream. The pieces join to `Answer.text`; the last alone has the answer."""
+
+    text: str
+    answer: Answer | None = None

@@ -1,0 +1,31 @@
+"""One call to `RobustLLM.chat`, as a value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from robust_rag.answer import Message, Passage
+
+
+@dataclass(frozen=True)
+class Request:
+    """A prompt, what the caller knows of its parts, and settings for this call alone."""
+
+    messages: str | Sequence[Message]
+    """A string is one user turn."""
+    context: str | Passage | Sequence[str | Passage] | None = None
+    """Passages given outright.
+
+    Without `question`, the last user turn is the question and the passages are added to it.
+    With `question`, the messages already hold both and are sent as they are.
+    """
+    question: str | None = None
+    existing_answer: str | None = None
+    """In a refine step, the answer so far, as it stands in the messages."""
+    structured: bool = False
+    """A program will parse the reply, so the verdict goes in metadata alone."""
+    unchecked: str | None = None
+    """A reason to pass the prompt through without a check."""
+    max_tokens: int | None = None
+    temperature: float | None = None
+    stop: str | Sequence[str] | None = None
+    timeout: float | None = None
