@@ -1,0 +1,1 @@
+"""Question files and data sets, read into one record type."""

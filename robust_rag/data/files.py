@@ -1,0 +1,203 @@
+"""Read a user's question file: JSON Lines, JSON, CSV or TSV."""
+
+import ast
+import csv
+import io
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+
+from robust_rag.data.record import Record
+from robust_rag.errors import DataError
+
+_Rows = Iterator[tuple[str, Any]]  # (the place to name in an error, the row)
+
+_REQUIRED = ("question", "answers", "context")
+_OPTIONAL = ("false_context", "false_answer", "subject")
+_FIELDS = {name.replace("_", ""): name for name in _REQUIRED + _OPTIONAL} | {"answer": "answers"}
+
+# A list in a cell, as JSON, Python or NumPy (no commas) prints it.
+_ITEM = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|-?\d++(?:\.\d++)?""")
+_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[\s,]*+)*+\]")
+
+
+def read_file(path: str | os.PathLike[str]) -> list[Record]:
+    """Read every question in a file, or raise a `DataError` naming the line at fault."""
+    path = Path(path)
+    if path.suffix.lower() not in _READERS:
+        raise DataError(f"{path}: a question file's name ends in one of {', '.join(_READERS)}.")
+    rows = _READERS[path.suffix.lower()](_read_text(path), str(path))
+    records = [_record(row, where, path.name) for where, row in rows]
+    if not records:
+        raise DataError(f"{path}: the file holds no questions.")
+    return records
+
+
+def _read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise DataError(f"{path}: cannot be read ({error.strerror}).") from error
+    # Unicode only, however odd the text looks: a wrong guess at a code page garbles names.
+    text = charset_normalizer.from_bytes(
+        data, cp_isolation=["utf_8", "utf_16", "utf_32"], threshold=math.inf
+    ).best()
+    if text is None:
+        raise DataError(f'{path}: not Unicode text. Save it as UTF-8 (in Excel, "CSV UTF-8").')
+    return re.sub(r"\r\n?", "\n", str(text))
+
+
+def _json_rows(text: str, file: str) -> _Rows:
+    """Read a run of objects or lists of them, since `.json` files often hold JSON Lines."""
+    # Numbers stay as they were written; NaN is how pandas marks an empty cell.
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    visible = re.compile(r"[^\s\ufeff]")
+    start, end, line = 0, 0, 1
+    while found := visible.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise DataError(
+                f"{file}, line {line}: not valid JSON "
+                f"({error.msg}: line {error.lineno}, column {error.colno})."
+            ) from error
+        if isinstance(value, list):
+            yield from ((f"{file}, row {n}", row) for n, row in enumerate(value, 1))
+        else:
+            yield f"{file}, line {line}", value
+
+
+def _table_rows(text: str, file: str) -> _Rows:
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    lines = io.StringIO(text).readlines()
+    above, delimiter = _find_header(lines, file)
+    # Skipping spaces reads `a, "b, c"` as two cells; `strict` catches an unclosed quote.
+    reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    where = f"{file}, line {above + 1}"
+    try:
+        header = _trim(next(reader))
+        _check_names(header, where)
+        while True:
+            where = f"{file}, line {above + reader.line_num + 1}"
+            if (cells := next(reader, None)) is None:
+                return
+            cells = _trim(cells)
+            if len(cells) > len(header):
+                raise DataError(
+                    f"{where}: {len(cells)} cells under {len(header)} column names. "
+                    f"Put double quotes around a cell that holds {delimiter!r}."
+                )
+            if cells and cells != header:
+                cells += [""] * (len(header) - len(cells))
+                pairs = zip(header, cells, strict=True)
+                yield where, {name: _cell(_field(name), cell, where) for name, cell in pairs}
+    except csv.Error as error:
+        raise DataError(
+            f"{where}: unbalanced quotes ({error}). Put double quotes around a cell that "
+            "holds any, and double those inside it."
+        ) from error
+
+
+def _find_header(lines: list[str], file: str) -> tuple[int, str]:
+    """Return the number of lines above the column names, and the delimiter between them."""
+    for above, line in enumerate(lines):
+        for delimiter in ",;\t|":
+            names = next(csv.reader([line], delimiter=delimiter))
+            if len({_field(name) for name in names}.intersection(_REQUIRED)) > 1:
+                return above, delimiter
+    raise DataError(f"{file}: no line names the columns {', '.join(_REQUIRED)}.")
+
+
+def _trim(cells: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _cell(field: str | None, cell: str, where: str) -> str | list[str]:
+    """Unpack a cell that stands for a list."""
+    if field in ("answers", "context", "false_context") and _LIST.fullmatch(cell):
+        try:
+            return [_unquote(item) for item in _ITEM.findall(cell)]
+        except (SyntaxError, ValueError) as error:
+            raise DataError(f"{where}: the list in '{field}' is malformed ({error}).") from error
+    if field != "answers":
+        return cell
+    if cell.startswith("[") and (cell.endswith("]") or "]" not in cell):
+        raise DataError(f'{where}: cannot read the answers {cell}. Write ["a", "b"] or a|b.')
+    return cell.split("|")
+
+
+def _unquote(item: str) -> str:
+    if item.startswith('"'):
+        try:
+            return json.loads(item, strict=False)
+        except json.JSONDecodeError:  # Python also uses double quotes, with other escapes
+            return ast.literal_eval(item)
+    return ast.literal_eval(item) if item.startswith("'") else item
+
+
+def _field(name: str) -> str | None:
+    return _FIELDS.get(re.sub(r"[\W_]", "", name.casefold()))
+
+
+def _check_names(names: Iterable[str], where: str) -> None:
+    found: dict[str, str] = {}
+    for name in names:
+        if field := _field(name):
+            if field in found:
+                raise DataError(f"{where}: has both '{found[field]}' and '{name}'; keep one.")
+            found[field] = name
+    for field in _REQUIRED:
+        if field not in found:
+            raise DataError(f"{where}: '{field}' is missing; found {list(names)}.")
+
+
+def _record(row: Any, where: str, source: str) -> Record:
+    if not isinstance(row, dict):
+        raise DataError(f"{where}: expected an object with {', '.join(_REQUIRED)}.")
+    _check_names(row, where)
+    values = {_field(name): value for name, value in row.items()}
+
+    def texts(field: str, most: float = math.inf) -> list[str]:
+        value = values.get(field)
+        items = [v for v in (value if isinstance(value, list) else [value]) if v is not None]
+        if len(items) > most or not all(isinstance(item, str) for item in items):
+            kind = "one text" if most == 1 else "text or a list of texts"
+            raise DataError(f"{where}: '{field}' must be {kind}, not {json.dumps(value):.60}.")
+        items = [item.strip() for item in items if item.strip()]
+        if not items and field in _REQUIRED:
+            raise DataError(f"{where}: '{field}' is empty.")
+        return items
+
+    record = Record(
+        question=texts("question", 1)[0],
+        answers=tuple(dict.fromkeys(texts("answers"))),
+        context="\n\n".join(texts("context")),
+        false_context="\n\n".join(texts("false_context")) or None,
+        false_answer="".join(texts("false_answer", 1)) or None,
+        subject="".join(texts("subject", 1)) or None,
+        source=source,
+    )
+    if record.false_context and not record.false_answer:
+        raise DataError(f"{where}: 'false_context' needs 'false_answer', the answer it gives.")
+    return record
+
+
+_READERS = {
+    ".jsonl": _json_rows,
+    ".ndjson": _json_rows,
+    ".json": _json_rows,
+    ".csv": _table_rows,
+    ".tsv": _table_rows,
+    ".txt": _table_rows,  # what spreadsheets call their tab-separated files
+}
