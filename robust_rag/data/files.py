@@ -7,6 +7,7 @@ import json
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -162,6 +163,12 @@ def _check_names(names: Iterable[str], where: str) -> None:
             raise DataError(f"{where}: '{field}' is missing; found {list(names)}.")
 
 
+def _clean(text: str) -> str:
+    """Even out differences that cannot be seen, but would hide an answer in its passage."""
+    text = re.sub(r"[\xa0\u202f]", " ", re.sub(r"[\0\u200b\ufeff]", "", text))
+    return unicodedata.normalize("NFC", text).strip()
+
+
 def _record(row: Any, where: str, source: str) -> Record:
     if not isinstance(row, dict):
         raise DataError(f"{where}: expected an object with {', '.join(_REQUIRED)}.")
@@ -174,7 +181,7 @@ def _record(row: Any, where: str, source: str) -> Record:
         if len(items) > most or not all(isinstance(item, str) for item in items):
             kind = "one text" if most == 1 else "text or a list of texts"
             raise DataError(f"{where}: '{field}' must be {kind}, not {json.dumps(value):.60}.")
-        items = [item.strip() for item in items if item.strip()]
+        items = list(filter(None, map(_clean, items)))
         if not items and field in _REQUIRED:
             raise DataError(f"{where}: '{field}' is empty.")
         return items
