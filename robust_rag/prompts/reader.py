@@ -1,0 +1,163 @@
+"""Turn a request into the question, the passages and the prompts that a check needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from robust_rag.answer import Message, Passage
+from robust_rag.errors import InputError
+from robust_rag.prompts import instructions as says
+from robust_rag.prompts.layout import UnsureError
+from robust_rag.prompts.parts import Parts, from_structure, from_text
+from robust_rag.prompts.passages import split_context
+from robust_rag.prompts.questions import leans_on_history, objection
+from robust_rag.prompts.turns import checked_messages, kind_of, last_user_turn
+from robust_rag.request import Request
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a prompt holds. If `unchecked` is set, only `messages` and `passages` matter."""
+
+    messages: list[Message]
+    """What the model is sent: the user's own prompt, or ours around context given outright."""
+    unchecked: str | None = None
+    """A reason, if this is not with certainty a question over context."""
+    question: str = ""
+    """The question, which stands without earlier turns."""
+    passages: tuple[Passage, ...] = ()
+    without_context: list[Message] = field(default_factory=list)
+    """The user's prompt minus the context, to be answered from memory."""
+    structured: bool = False
+    """A format is demanded."""
+    existing_answer: str | None = None
+    """A refine step's answer so far."""
+
+
+def rag_messages(question: str, passages: Sequence[Passage]) -> list[Message]:
+    """Our own prompt for a question over passages; with none, the bare question."""
+    context = "\n\n".join(passage.text for passage in passages)
+    content = f"Context:\n{context}\n\nQuestion: {question}" if passages else question
+    return [{"role": "user", "content": content}]
+
+
+def read(request: Request) -> Reading:
+    """Find the question and passages: given outright, named by a framework, or in the text.
+
+    Raises:
+        InputError: the prompt, the question or a passage cannot be used.
+    """
+    messages = checked_messages(request.messages)
+    _check_fields(request)
+    given = _checked_passages(request.context)
+    outright = request.context is not None and request.question is None
+    if request.question is not None and isinstance(request.context, str):
+        passages = split_context(request.context)
+    else:
+        passages = given
+    reading = Reading(
+        _with_passages(messages, passages) if outright else messages,
+        passages=passages,
+        structured=request.structured,
+        existing_answer=request.existing_answer,
+    )
+    if reason := request.unchecked or _obstacle(request, messages, passages):
+        return replace(reading, unchecked=reason)
+    try:
+        parts = _parts(request, messages, given)
+    except UnsureError as unsure:
+        return replace(reading, unchecked=str(unsure))
+    if request.context is not None:
+        parts = replace(parts, passages=passages)
+    instructions = f"{parts.system}\n{parts.user}\n{parts.borderline}"
+    return replace(
+        reading,
+        unchecked=_objection(parts, instructions, outright),
+        question=parts.question,
+        passages=parts.passages,
+        without_context=_without_context(parts),
+        structured=request.structured or says.demands_format(instructions, parts.question),
+        existing_answer=request.existing_answer or parts.existing_answer,
+    )
+
+
+def _check_fields(request: Request) -> None:
+    for name in ("question", "existing_answer"):
+        value = getattr(request, name)
+        if value is not None and not isinstance(value, str):
+            raise InputError(f"`{name}` is {kind_of(value)}; give a string.")
+    if request.question is not None and not request.question.strip():
+        raise InputError("The question is empty.")
+    if request.question is not None and request.context is None:
+        raise InputError("`question` was given without `context`; give both or neither.")
+
+
+def _checked_passages(context: object) -> tuple[Passage, ...]:
+    if context is None:
+        return ()
+    items = [context] if isinstance(context, str | Passage) else context
+    if not isinstance(items, Sequence) or isinstance(items, bytes):
+        raise InputError(f"The context is {kind_of(context)}; give a passage or a list of them.")
+    passages = [Passage(item) if isinstance(item, str) else item for item in items]
+    for number, passage in enumerate(passages, 1):
+        if not isinstance(passage, Passage):
+            raise InputError(f"Passage {number} is {kind_of(passage)}; give a str or a Passage.")
+        if not isinstance(passage.text, str):
+            raise InputError(f"The text of passage {number} is {kind_of(passage.text)}.")
+    return tuple(passage for passage in passages if passage.text.strip())
+
+
+def _with_passages(messages: list[Message], passages: Sequence[Passage]) -> list[Message]:
+    at = last_user_turn(messages)
+    if at is None:
+        raise InputError("Context was given, but no user message holds a question.")
+    return [*messages[:at], *rag_messages(messages[at]["content"], passages), *messages[at + 1 :]]
+
+
+def _obstacle(request: Request, messages: list[Message], passages: Sequence[Passage]) -> str | None:
+    """A reason not to read the prompt at all."""
+    at = last_user_turn(messages)
+    if at is None:
+        return "no user message"
+    if after := [message["role"] for message in messages[at + 1 :]]:
+        return "tool results are not checked" if "tool" in after else "the user did not speak last"
+    return "no passages" if request.context is not None and not passages else None
+
+
+def _parts(request: Request, messages: list[Message], given: Sequence[Passage]) -> Parts:
+    if request.context is None:
+        return from_text(messages)
+    if request.question is None:
+        return Parts(
+            question=messages[-1]["content"].strip(),
+            passages=(),
+            system="\n".join(m["content"] for m in messages if m["role"] == "system"),
+            has_history=any(m["role"] != "system" for m in messages[:-1]),
+        )
+    pieces = [passage.text for passage in given]
+    try:
+        return from_structure(messages, request.question, pieces, request.existing_answer)
+    except UnsureError:
+        # The template may have reordered or respaced the context.
+        parts = from_text(messages)
+        if parts.question != request.question.strip():
+            raise
+        return parts
+
+
+def _objection(parts: Parts, instructions: str, outright: bool) -> str | None:
+    if not outright and says.is_other_task(instructions):
+        return "a task other than answering"
+    if not parts.question:
+        raise InputError("The question in the prompt is empty.")
+    if not parts.passages:
+        return "no passages"
+    if parts.has_history and leans_on_history(parts.question):
+        return "a follow-up that needs earlier turns"
+    return objection(parts.question, presumed=outright)
+
+
+def _without_context(parts: Parts) -> list[Message]:
+    system = says.closed_book(parts.system)
+    asked = (says.closed_book(parts.user), says.style_only(parts.borderline), parts.question)
+    user = Message(role="user", content="\n\n".join(filter(None, asked)))
+    return [Message(role="system", content=system), user] if system else [user]
