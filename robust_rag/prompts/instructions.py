@@ -2,7 +2,7 @@
 
 import re
 
-from robust_rag.prompts.labels import CONTEXT_NOUN, is_rule, label
+from robust_rag.prompts.labels import CONTEXT_NOUN, is_cue, is_rule, label
 
 MASK = "\ue000"
 """Stands where text was taken out of a prompt. A sentence that holds it is dropped."""
@@ -32,7 +32,9 @@ _MENTION = _words(
     r"|(?:use|using|from|on|in) (?:only )?(?:them|these|those|it)|otherwise|your turn"
 )
 _DIRECTIVE = _words(
-    r"you|you're|your|use|using|answer|respond|reply|keep|be|do|don't|never|always|if|when|only"
+    r"you|you're|your|use|using|answer|respond|reply|keep|be|do not|don't|never|always|if|only"
+    r"|when (?:you|in|asked|unsure|possible|\w{3,12}ing)|the assistant|here (?:is|are)"
+    r"|begin|repeat|we have|below"
     r"|please|given|based|according|provide|give|write|say|cite|include|avoid|make|return|output"
     r"|format|speak|talk|act|think|now|just|try|read|ensure|remember|limit|start|end|with"
 )
@@ -40,6 +42,7 @@ _REPLYING = _words(
     r"(?:answer|respond to) (?:the|this|any|my) (?:following |user's |user )?(?:questions?|query)"
     r"|(?:your|the) (?:answer|reply|response) (?:must|should|as|in)"
 )
+_REPLY_WORD = _words(r"answers?|answering|reply|respond|responses?|(?:the|a) (?:question|query)")
 _ASKED_FOR = re.compile(r"(?:please |only |always )?(?:answer|respond|reply|return|output)\b", re.I)
 _STYLE_VERBS = frozenset({"answer", "respond", "reply", "keep", "be", "use", "write"})
 _STYLE_WORDS = _STYLE_VERBS | frozenset(
@@ -77,9 +80,19 @@ _TASK = re.compile(
     r"|\b(?:stand-?alone question|grader|evaluator|relevance score|return a score|verbatim"
     r"|(?:write|generate|create|produce|draft) (?:\w{1,12} ){0,3}"
     r"(?:summary|questions|queries|code|essay|poem|story|email|sql|function|script|title)"
+    r"|(?:tell|understand|check) (?:if|whether) (?:the following|a given)"
     r"|sql query|is supported by|in line with|yes/no answer|return the (?:top )?choices?"
     r"|(?:whether|if) (?:the|this|each) \w{1,12} (?:is|are) (?:relevant|grounded|supported) to)\b",
     re.IGNORECASE | re.MULTILINE,
+)
+_CLAUSE = re.compile(
+    r",? (?:who|that|which|and|using|based|with access|answering|helping)\b|[,;] ", re.IGNORECASE
+)
+_LANGUAGE = re.compile(r"\b[Ii]n ([A-Z][a-z]{3,12})\b")
+_ATTRIBUTION = re.compile(
+    rf"(?:based on|according to|using|given|from|in) (?:the|this|these) (?:\w{{1,20}} )?"
+    rf"{CONTEXT_NOUN}(?: above| below| provided)?, (?=\S)",
+    re.IGNORECASE,
 )
 _BULLET = re.compile(r"(?:[-*•]|\d{1,2}[.)]) ")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\.\.\.)(?<!e\.g\.)(?<!i\.e\.) ")
@@ -124,6 +137,12 @@ def is_directive(line: str) -> bool:
     return _DIRECTIVE.match(sentences(line)[0].lstrip("*")) is not None
 
 
+def is_about_reply(line: str) -> bool:
+    """Whether a line that goes on from an instruction is one too."""
+    topics = (_REPLY_WORD, _POINTER, _IGNORANCE, _REFINING)
+    return is_instruction(line) or (is_directive(line) and any(t.search(line) for t in topics))
+
+
 def is_instruction(line: str) -> bool:
     """Whether a line is so plainly about the reply that it is not taken for a passage's."""
     first, *others = sentences(line)
@@ -145,19 +164,32 @@ def _is_style(sentence: str) -> bool:
 
 def style_only(text: str) -> str:
     """What is safe to keep of lines that might belong to a passage."""
-    return " ".join(s for line in text.split("\n") for s in sentences(line) if _is_style(s))
+    every = (s for line in text.split("\n") if not is_cue(line) for s in sentences(line))
+    return " ".join(filter(None, (s if _is_style(s) else _language(s) for s in every)))
+
+
+def _language(sentence: str) -> str:
+    found = _LANGUAGE.search(sentence)
+    return f"Answer in {found[1]}." if found and found[1].lower() in _STYLE_WORDS else ""
 
 
 def closed_book(text: str) -> str:
     """The instructions that still make sense when the question is answered from memory."""
     lines: list[list[str]] = []
-    for line in text.split("\n"):
+    for line in _without_examples(text.splitlines()):
         if lines and continues(lines[-1][-1], line):
             lines[-1].append(line)
         else:
             lines.append([line])
     kept = (_closed_book_line(" ".join(parts)) for parts in lines)
     return "\n".join(filter(None, kept))
+
+
+def _without_examples(lines: list[str]) -> list[str]:
+    labels = [label(line) for line in lines]
+    end = max((at for at, x in enumerate(labels, 1) if x.kind == "answer" and x.rest), default=0)
+    starts = (at for at, x in enumerate(labels[:end]) if x.kind in ("question", "context"))
+    return lines[: next(starts, end)] + lines[end:]
 
 
 def _closed_book_line(line: str) -> str:
@@ -178,21 +210,16 @@ def _needs_context(text: str) -> bool:
     return MASK in text or any(p.search(text) for p in (_POINTER, _MENTION, _IGNORANCE, _REFINING))
 
 
-_CLAUSE = re.compile(
-    r",? (?:who|that|which|and|using|based|with access|answering|helping)\b|[,;] ", re.IGNORECASE
-)
-_LANGUAGE = re.compile(r"\b[Ii]n ([A-Z][a-z]{3,12})\b")
-
-
 def _without_clause(sentence: str) -> str:
     """The persona or language in a sentence that also refers to the context."""
     if MASK in sentence:
         return ""
-    kept = []
     opening = _CLAUSE.split(sentence, maxsplit=1)[0]
-    if opening.lower().startswith(("you are ", "you're ")) and not _needs_context(opening):
-        kept.append(f"{opening}.")
-    language = _LANGUAGE.search(sentence)
-    if language and language[1].lower() in _STYLE_WORDS and not _IGNORANCE.search(opening):
-        kept.append(f"Answer in {language[1]}.")
-    return " ".join(kept)
+    persona = opening.lower().startswith(("you are ", "you're ")) and not _needs_context(opening)
+    return f"{opening + '.' if persona else ''} {_language(sentence)}".strip()
+
+
+def without_attribution(question: str) -> str:
+    """A question without an opening such as "According to the documents,"."""
+    found = _ATTRIBUTION.match(question)
+    return question[found.end() :] if found else question

@@ -23,6 +23,7 @@ _NAMES = {
         r"(?:answer|response|reply|a|assistant|ai|output)"
     ),
     "existing": r"(?:we have provided an )?(?:existing|original|previous|current) answer",
+    "history": r"(?:chat|conversation) history|(?:previous|current) conversation",
     "instructions": r"(?:instructions?|rules|guidelines|task|role|requirements|style|tone)",
 }
 _KIND = re.compile("|".join(f"(?P<{kind}>{name})" for kind, name in _NAMES.items()))
@@ -40,6 +41,10 @@ _FORMS = [
     )
 ]
 _RULE = re.compile(r"([-=_*~#])\1{2,}+|```\w{0,20}|\"\"\"|'''")
+
+
+class UnsureError(Exception):
+    """A prompt cannot be read with certainty; the message is the reason."""
 
 
 class Label(NamedTuple):
@@ -61,6 +66,10 @@ def label(line: str) -> Label:
                 closer = f"</{found['name']}>" if line[0] == "<" else ""
                 return Label(kind.lastgroup or "", line[found.end() :].strip(), name, closer)
     return Label("", line)
+
+
+def has_label(text: str, kind: str) -> bool:
+    return any(label(line).kind == kind for line in text.split("\n"))
 
 
 def is_rule(line: str) -> bool:

@@ -5,37 +5,35 @@ the first opener and closes at the last closer. Where two readings fit, neither 
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from robust_rag.prompts import instructions as says
-from robust_rag.prompts.labels import CONTEXT_NOUN, is_cue, is_rule, label
-from robust_rag.prompts.questions import is_worded_as_question, might_be_question
+from robust_rag.prompts.labels import UnsureError, is_cue, is_rule, label
+from robust_rag.prompts.opening import ITEM_CLOSERS, find_opening, is_answered
+from robust_rag.prompts.questions import ends_as_question, opens_as_question
+from robust_rag.prompts.refine import take_existing_after, take_existing_before, without_example
 
-_INLINE_CONTEXT = re.compile(rf"\b{CONTEXT_NOUN}(?: below| provided)?:(?= |$)", re.IGNORECASE)
 _INLINE_QUESTION = re.compile(r"\b(?:question|query)(?: [\w ]{1,60}+)?:(?= |$)", re.IGNORECASE)
-_RUN_ON = re.compile(r"(?<=[^\s#]) (?=(?:Context|Question|Query):|<(?:context|question)>)")
-_RUN_ON_CUE = re.compile(r"(?<=[^\s#])(?<!Helpful) (?=(?:Helpful )?Answer: ?$)")
-_PRINTED_DOCUMENTS = ("[Document(", "[(Document(", "page_content='")
-_AFTER_EXISTING = re.compile(r"\nWe have the opportunity to refine|Below are several numbered")
-_UNCLOSED_RULE = "make up an answer.\n----------------\n"
-_CHAT_ENGINE_HEAD = "Here are the relevant documents for the context:"
-_CHAT_ENGINE_TAIL = "\n  Instruction: "
+_RUN_ON = re.compile(r" (?=(?:Context|Question|Query):|<(?:context|question)>|Answer:$)")
+_CLOSING_TAG = re.compile(r"</[\w-]{1,40}>$")
+_UNSURE = "cannot tell the question from the text around it"
+
+# LlamaIndex's chat engines append the user's system prompt after the context.
+_ENGINE_RULED = "to assist the user."
+_ENGINE_OPEN = "Here are the relevant documents for the context:"
+_ENGINE_TAIL = "  Instruction: "
 
 
-class UnsureError(Exception):
-    """A prompt cannot be read with certainty; the message is the reason."""
-
-
-@dataclass
+@dataclass(frozen=True)
 class Layout:
     """The parts of one message."""
 
-    context: str = ""
-    question: str | None = None
-    existing_answer: str | None = None
-    instructions: list[str] = field(default_factory=list)
+    context: str
+    question: str | None
+    existing_answer: str | None
+    instructions: list[str]
     """Lines that are surely the template's."""
-    borderline: list[str] = field(default_factory=list)
+    borderline: list[str]
     """Instructions at an unmarked edge of the context, which a passage could have written."""
 
 
@@ -44,192 +42,116 @@ def find_layout(text: str, *, holds_question: bool) -> Layout | None:
 
     Without `holds_question` the question is in another message, and none is looked for.
     """
-    layout = Layout()
-    text = without_example(text.replace("\r\n", "\n")).strip()
-    lines = _take_existing_before(text, layout).split("\n")
+    lines = without_example(text.replace("\r\n", "\n")).strip().split("\n")
+    lines, existing = take_existing_before(lines)
     if holds_question:
-        lines[-1:] = _RUN_ON_CUE.sub("\n", _RUN_ON.sub("\n", lines[-1])).split("\n")
-    opened = _open(lines, layout)
-    if opened is None:
+        lines[-1:] = _split_run_on(lines[-1])
+    opening = find_opening(lines, holds_question=holds_question)
+    if opening is None:
         return None
-    body, closer = opened
-    head, layout.instructions = layout.instructions, []
-    body = _take_existing_after(body, "\n".join(head), layout)
-    if _UNCLOSED_RULE in text[: len(text) - len("\n".join(body)) + 1]:
-        closer = ""
-    body, tail = _close(body, closer, "\n".join(head), holds_question)
+    head, borderline, body, closer = opening
+    intro = "\n".join(head)
+    if existing is None and _is_refine_step(intro, body):
+        body, existing = take_existing_after(body)
+    body, tail = _close(body, closer, intro)
+    question = None
     if holds_question:
-        head, before = _take_question(head, bare=False)
+        head, question = _take_question(head, before_context=True)
         if tail is None:
-            body, tail = _split_open_ended(body, asked=before is not None)
-        tail, after = _take_question(tail, bare=True)
-        if before is not None and after is not None and before != after:
+            body, tail = _split_at_question(body, asked=question is not None)
+            body, edge = _peel(body, closer)
+            borderline = borderline + edge
+        tail, after = _take_question(tail, before_context=False)
+        if question is not None and (after not in (None, question) or _asks_again(body)):
             raise UnsureError("more than one question")
-        layout.question = after if before is None else before
-    if tail is None or not closer:
-        body = _peel(body, layout)
-    layout.context = "\n".join(body).strip()
-    layout.instructions = head + (tail or [])
-    return layout
+        question = after if question is None else question
+    elif tail is None:
+        body, edge = _peel(body, closer)
+        borderline = borderline + edge
+    return Layout("\n".join(body).strip(), question, existing, head + (tail or []), borderline)
 
 
-def without_example(text: str) -> str:
-    """Cut the worked example out of a citation prompt."""
-    first, _, rest = text.lstrip().partition("\n")
-    _, found, after = rest.partition("\nNow it's your turn. ")
-    if found and first.endswith(" For example:"):
-        return f"{first.removesuffix(' For example:')}\n{after}"
-    return text
+def _split_run_on(line: str) -> list[str]:
+    """Give each part of "Context: ... Question: ... Answer:" a line of its own."""
+    line = line.rstrip()
+    start = len(line) - len(label(line).rest)
+    first, *others = _RUN_ON.split(line[start:])
+    return [line[:start] + first, *others]
 
 
-def _take_existing_before(text: str, layout: Layout) -> str:
-    """Cut out an answer so far that stands before the context."""
-    lines = text.split("\n")
-    for at, line in enumerate(lines[:4]):
-        found = label(line)
-        if found.kind == "context" or is_rule(line) or (at and not line.strip()):
-            break
-        if found.kind == "existing":
-            rest = "\n".join([found.rest, *lines[at + 1 :]])
-            ends = list(_AFTER_EXISTING.finditer(rest))
-            if len(ends) != 1:
-                raise UnsureError("cannot tell where the existing answer ends")
-            layout.existing_answer = rest[: ends[0].start()].strip()
-            return "\n".join([*lines[:at], rest[ends[0].start() :].lstrip()])
-    return text
+def _is_refine_step(intro: str, body: list[str]) -> bool:
+    if _ENGINE_OPEN in intro:
+        tails = [line for line in body if line.startswith(_ENGINE_TAIL)]
+        return bool(tails) and says.is_refining(tails[-1])
+    return says.is_refining(intro)
 
 
-def _take_existing_after(body: list[str], head: str, layout: Layout) -> list[str]:
-    """Cut out an answer so far that follows the context."""
-    engine = _CHAT_ENGINE_HEAD in head and any("Instruction: Refine" in line for line in body)
-    if layout.existing_answer is not None or not (engine or says.is_refining(head)):
-        return body
-    starts = [at for at, line in enumerate(body) if label(line).kind == "existing"]
-    if not starts:
-        return body
-    ends = [
-        at
-        for at, line in enumerate(body)
-        if is_rule(line) or is_cue(line) or label(line).kind == "instructions"
-    ]
-    start, end = starts[0], ends[-1] if ends else 0
-    if len(starts) > 1 or end < start:
-        raise UnsureError("cannot tell where the existing answer ends")
-    layout.existing_answer = "\n".join([label(body[start]).rest, *body[start + 1 : end]]).strip()
-    return body[:start] + body[end + is_rule(body[end]) :]
-
-
-def _open(lines: list[str], layout: Layout) -> tuple[list[str], str] | None:
-    """Move the lines above the context into `layout`; give the rest, and the closer due."""
-    head = layout.instructions
-    pointer: int | None = None  # the first line that speaks of the context
-    sure = 0  # lines up to here are the template's, whatever follows
-    asking = False
-    for at, line in enumerate(lines):
-        found = label(line)
-        if found.kind == "context" and (pointer is None or _vouched(lines[sure:at], found.name)):
-            head += lines[:at]
-            return _unwrap([found.rest, *lines[at + 1 :]], found.closer)
-        if found.rest.startswith(_PRINTED_DOCUMENTS) and not found.kind:
-            break
-        if asking or found.kind == "question":
-            asking = not found.rest or (asking and bool(line.strip()) and is_rule(line))
-            sure = at + 1
-            continue
-        if pointer is not None and not _carries_on(lines[at - 1], line):
-            break
-        inline = _INLINE_CONTEXT.search(line)
-        if inline and says.points_to_context(line[: inline.end()]):
-            rest = line[inline.end() :]
-            if not is_worded_as_question(rest[-1:]) and (pointer is None or at == sure):
-                head += [*lines[:at], line[: inline.end()]]
-                return _unwrap([rest, *lines[at + 1 :]], "")
-        if pointer is None and says.points_to_context(line):
-            pointer = at
-        if pointer in (None, at) or (at == sure and line.strip()):
-            sure = at + 1
-    else:
-        at = len(lines)
-    printed = at < len(lines) and lines[at].lstrip().startswith(_PRINTED_DOCUMENTS)
-    if pointer is None and not printed:
-        return None
-    head += lines[:sure]
-    while sure < at and (not lines[sure].strip() or says.is_instruction(lines[sure])):
-        layout.borderline.append(lines[sure])
-        sure += 1
-    body = lines[sure:]
-    if all(says.is_directive(line) or _is_furniture(line) for line in body):
-        return None
-    later = next((i for i, line in enumerate(body) if label(line).name == "context"), 0)
-    if says.demands_format("\n".join(body[:later])):
-        raise UnsureError("cannot tell where the context starts")
-    return _unwrap(body, "")
-
-
-def _is_furniture(line: str) -> bool:
-    found = label(line)
-    return not found.rest or (not found.kind and line.rstrip().endswith(":"))
-
-
-def _carries_on(previous: str, line: str) -> bool:
-    """Whether a line after the first mention of the context can still be the template's."""
-    return (
-        _is_furniture(line)
-        or label(line).kind == "instructions"
-        or says.is_directive(line)
-        or says.continues(previous, line)
-        or says.points_to_context(line[:200])
-        and "answer" in line.lower()
-    ) and label(line).kind != "context"
-
-
-def _vouched(between: list[str], name: str) -> bool:
-    """Whether a context label is the template's, rather than a line in an unmarked passage."""
-    lines = [line for line in between if line.strip()]
-    if not lines or any(map(says.is_instruction, lines)):
-        return True
-    return "context" in name or label(lines[0]).kind == "instructions"
-
-
-def _unwrap(body: list[str], closer: str) -> tuple[list[str], str]:
-    """Step over the tag or rule that opens a context."""
-    start = next((at for at, line in enumerate(body) if line.strip()), len(body))
-    body = body[start:]
-    if closer or not body:
-        return body, closer
-    found = label(body[0])
-    if is_rule(body[0]):
-        rule = body[0].strip()
-        return body[1:], "```" if rule.startswith("```") else rule
-    if found.kind == "context" and (not found.rest or found.name == "context"):
-        if found.name.split()[-1] not in ("document", "passage", "source") or not found.closer:
-            return [found.rest, *body[1:]], found.closer
-    return body, ""
-
-
-def _close(
-    body: list[str], closer: str, head: str, holds_question: bool
-) -> tuple[list[str], list[str] | None]:
-    """The context and what follows its last closer; None there if its end is not marked."""
-    text = "\n".join(body)
+def _close(body: list[str], closer: str, intro: str) -> tuple[list[str], list[str] | None]:
+    """The context and the template's lines after it; None there if its end is not sure."""
     if closer.startswith("</"):
-        context, found, tail = text.rpartition(closer)
+        context, found, tail = "\n".join(body).rpartition(closer)
         if not found:
             raise UnsureError("the context's tag is not closed")
-        if closer in ("</document>", "</passage>", "</source>"):
+        if closer in ITEM_CLOSERS:
             context = f"<{closer[2:]}{context}{closer}"
         return context.split("\n"), tail.split("\n")
-    if _CHAT_ENGINE_HEAD in head and _CHAT_ENGINE_TAIL in f"\n{text}":
-        context, _, tail = f"\n{text}".rpartition(_CHAT_ENGINE_TAIL)
-        return context.split("\n"), tail.split("\n")
-    ends = [at for at, line in enumerate(body) if closer and line.strip() == closer]
-    if ends:
-        after = body[ends[-1] + 1 :]
-        first = next((line for line in after if line.strip()), "")
-        alone = holds_question and sum(not _is_furniture(line) for line in after) == 1
-        if alone or not first or label(first).kind or says.is_directive(first):
-            return body[: ends[-1]], after
+    if _ENGINE_OPEN in intro:
+        ends = [at for at, line in enumerate(body) if line.startswith(_ENGINE_TAIL)]
+        return (body[: ends[-1]], body[ends[-1] :]) if ends else (body, None)
+    if _ENGINE_RULED in intro and closer and closer in body:
+        end = len(body) - body[::-1].index(closer)
+        return body[: end - 1], body[end:]
     return body, None
+
+
+def _split_at_question(body: list[str], *, asked: bool) -> tuple[list[str], list[str]]:
+    """End an unclosed context at its last question. `asked`: one stood before the context."""
+    filled = [at for at, line in enumerate(body) if line.strip() and not is_cue(line)]
+    marks = [at for at in filled if _question_on(body[at]) is not None]
+    if marks and not any(label(body[at]).kind == "answer" for at in filled if at > marks[-1]):
+        return body[: marks[-1]], body[marks[-1] :]
+    if filled and ends_as_question(body[last := filled[-1]]):
+        above = body[last - 1] if last else ""
+        set_apart = not above.strip() or is_rule(above) or says.is_instruction(above)
+        if asked or marks or not last or not set_apart:
+            raise UnsureError(_UNSURE)
+        return body[:last], body[last:]
+    return body, []
+
+
+def _asks_again(body: list[str]) -> bool:
+    """Whether a context holds a question that is not an FAQ's, as after a worked example."""
+    marks = (at for at, line in enumerate(body) if _question_on(line) is not None)
+    return not all(is_answered(body, at) for at in marks)
+
+
+def _peel(body: list[str], closer: str) -> tuple[list[str], list[str]]:
+    """Part a context from the closing rule and the instructions at its end."""
+    # A passage that opens with front matter looks like a context between short rules.
+    is_template = says.is_instruction if closer == "---" else says.is_directive
+    end = len(body)
+    while end and (_is_filler(body[end - 1]) or is_template(label(body[end - 1]).rest)):
+        end -= 1
+    if closer and end and body[end - 1].strip() == closer:
+        return body[: end - 1], body[end:]
+    heading = next((at for at in range(end, len(body)) if _heads_instructions(body[at])), None)
+    end = len(body)
+    while end and (_is_filler(body[end - 1]) or says.is_instruction(label(body[end - 1]).rest)):
+        end -= 1
+    if heading is not None and any(map(says.is_instruction, body[heading:])):
+        end = min(end, heading)
+    if end and is_rule(body[end - 1]) and body[end - 1].strip()[0] in "-=":
+        end -= 1
+    return body[:end], body[end:]
+
+
+def _is_filler(line: str) -> bool:
+    found = label(line)
+    return not found.rest and found.kind in ("", "answer", "instructions")
+
+
+def _heads_instructions(line: str) -> bool:
+    return label(line).kind == "instructions"
 
 
 def _question_on(line: str) -> str | None:
@@ -237,41 +159,20 @@ def _question_on(line: str) -> str | None:
     found = label(line)
     if found.kind == "question":
         return found.rest
-    if found.kind or not says.is_directive(line):
+    if found.kind or ":" not in line or not says.is_directive(line):
         return None
     inline = _INLINE_QUESTION.search(line)
     if inline is None or "answer" not in line[: inline.end()].lower():
         return None
     rest = line[inline.end() :].strip()
-    return rest if rest or not says.points_to_context(inline[0]) else None
+    return rest if rest or not says.points_to_context(line) else None
 
 
-def _split_open_ended(body: list[str], *, asked: bool) -> tuple[list[str], list[str]]:
-    """Find the end of a context that nothing closes. `asked`: a question stood before it."""
-    filled = [at for at, line in enumerate(body) if line.strip() and not is_cue(line)]
-    last = filled[-1] if filled else 0
-    marks = [at for at in filled if _question_on(body[at]) is not None]
-    if marks:
-        mark = marks[-1]
-        answered = any(label(body[at]).kind == "answer" for at in filled if at > mark)
-        if not answered:
-            return body[:mark], body[mark:]
-    if filled and is_worded_as_question(body[last].rstrip()[-1:]):
-        if asked or marks or not last or body[last - 1].strip():
-            raise UnsureError("cannot tell the question from the context")
-        return body[:last], body[last:]
-    return body, []
-
-
-def _take_question(lines: list[str], *, bare: bool) -> tuple[list[str], str | None]:
-    """Take the one question out of the template's lines.
-
-    With `bare`, a line that is no instruction may be the question without a question mark.
-    """
+def _take_question(lines: list[str], *, before_context: bool) -> tuple[list[str], str | None]:
+    """Take the one question out of the template's lines."""
     kept: list[str] = []
     found: list[str] = []
-    strays: list[str] = []
-    waiting = False
+    waiting = False  # for the line under a question's label
     for line in lines:
         marked, question = label(line), _question_on(line)
         if question is not None:
@@ -279,51 +180,37 @@ def _take_question(lines: list[str], *, bare: bool) -> tuple[list[str], str | No
                 kept.append(line.rstrip().removesuffix(question))
             found.append(question.removesuffix(marked.closer).strip())
             waiting = not question
-        elif not marked.rest or is_rule(line) or re.fullmatch(r"</[\w-]+>", marked.rest):
+        elif marked.kind in ("context", "history") or (marked.kind == "answer" and marked.rest):
+            if not says.is_instruction(marked.rest):
+                raise UnsureError("more than a question and its context")
+            kept.append(marked.rest)
+        elif not marked.rest or is_rule(line) or _CLOSING_TAG.match(marked.rest):
             waiting = waiting and not marked.kind and not marked.rest.startswith("<")
-        elif marked.kind == "answer" and not says.is_instruction(marked.rest):
-            raise UnsureError("the prompt holds an example or an answer")
         elif waiting:
-            found[-1], waiting = re.sub(r"</[\w-]+>$", "", line.strip()), False
-        elif _is_stray(line, kept[-1] if kept else "", after_question=bool(found), bare=bare):
-            strays.append(line.strip())
-        else:
+            found[-1], waiting = _CLOSING_TAG.sub("", line.strip()), False
+        elif ends_as_question(line) or opens_as_question(line):
+            lead, colon, asked = line.rpartition(": ")
+            if colon and says.points_to_context(lead):
+                kept.append(lead + ":")
+                line = asked
+            found.append(line.strip())
+        elif _is_template(line, kept[-1] if kept else "", opening=before_context and not found):
             kept.append(line)
-    candidates = found + strays
-    if len(set(candidates)) > 1 or any(_INLINE_QUESTION.search(q) for q in candidates):
-        raise UnsureError("cannot tell the question from the text around it")
-    return kept, candidates[0] if candidates else None
+        elif before_context:
+            raise UnsureError(_UNSURE)
+        else:
+            found.append(line.strip())
+    if len(set(found)) > 1 or any(_INLINE_QUESTION.search(question) for question in found):
+        raise UnsureError(_UNSURE)
+    return kept, found[0] if found else None
 
 
-def _is_stray(line: str, previous: str, *, after_question: bool, bare: bool) -> bool:
-    """Whether an unlabelled line could be the question, or more of it."""
-    if label(line).kind == "instructions" or line.lstrip().startswith("#"):
-        return False
-    if line.rstrip().endswith(("?", "？")):
+def _is_template(line: str, previous: str, *, opening: bool) -> bool:
+    """Whether an unlabelled line is surely neither the question nor more of it."""
+    line = line.strip()
+    if _heads_instructions(line) or line.startswith("#") or says.continues(previous, line):
         return True
-    if says.continues(previous, line) or says.points_to_context(line) or says.is_refining(line):
-        return False
-    if after_question or bare:
-        return not says.is_directive(line) and not says.demands_format(line)
-    return might_be_question(line) and not line.lstrip().startswith(("-", "*"))
-
-
-def _peel(body: list[str], layout: Layout) -> list[str]:
-    """Move the instructions at the end of an unclosed context into `layout.borderline`."""
-    end = len(body)
-    while end and (_ends_template(body[end - 1]) or says.is_instruction(label(body[end - 1]).rest)):
-        end -= 1
-    start = end
-    while start and says.is_directive(body[start - 1]):
-        start -= 1
-    if start and label(body[start - 1]).kind == "instructions":
-        if any(map(says.is_instruction, body[start:])):
-            end = start - 1
-    layout.borderline += body[end:]
-    return body[:end]
-
-
-def _ends_template(line: str) -> bool:
-    found = label(line)
-    rule = is_rule(line) and line.strip()[0] in "-="
-    return rule or (not found.rest and found.kind in ("", "answer", "instructions"))
+    if opening and (line[0] in "-*" or not (line[-1].isalnum() or line[-1] == "_")):
+        return True
+    tests = (says.is_directive, says.points_to_context, says.is_refining, says.demands_format)
+    return any(test(line) for test in tests)

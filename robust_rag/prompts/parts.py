@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from robust_rag.answer import Message, Passage
 from robust_rag.prompts import instructions as says
 from robust_rag.prompts.instructions import MASK
-from robust_rag.prompts.labels import is_cue, label
-from robust_rag.prompts.layout import Layout, UnsureError, find_layout, without_example
+from robust_rag.prompts.labels import UnsureError, has_label, is_cue, label
+from robust_rag.prompts.layout import Layout, find_layout
 from robust_rag.prompts.passages import split_context
+from robust_rag.prompts.refine import without_example
 from robust_rag.prompts.turns import unflatten
 
 
@@ -42,6 +43,8 @@ def from_text(messages: list[Message]) -> Parts:
     if len(holders) != 1:
         raise UnsureError("context in more than one message" if holders else "no context found")
     layout = holders[0]
+    if has_label(layout.context, "history"):
+        raise UnsureError("earlier turns are inside the prompt")
     user = "\n".join(own.instructions) if own else ""
     question = own.question if own else _bare_question(last["content"])
     existing = layout.existing_answer
@@ -113,20 +116,24 @@ def from_structure(
 
 def _mask_context(text: str, pieces: Sequence[str]) -> str:
     """Mask from the first piece to the last, with the numbers and metadata between them."""
-    if len(pieces) == 1 and pieces[0] in text:
+    if len(pieces) == 1 and pieces[0] in text and "page_content=" not in text:
         return text.replace(pieces[0], MASK)
-    start, end = len(text), 0
+    for forms in (pieces, [repr(piece)[1:-1] for piece in pieces]):
+        if _in_order(forms, text):
+            before = text[: text.find(forms[0])]
+            after = text[text.rfind(forms[-1]) + len(forms[-1]) :]
+            if "page_content=" in before:
+                before, after = before[: before.rfind("\n") + 1], after.partition("\n")[2]
+                return f"{before}{MASK}\n{after}"
+            return before + MASK + after
+    return text
+
+
+def _in_order(pieces: Sequence[str], text: str) -> bool:
+    end = 0
     for piece in pieces:
-        form = piece if text.find(piece, end) >= 0 else repr(piece)[1:-1]
-        at = text.find(form, end)
+        at = text.find(piece, end)
         if at < 0:
-            return text
-        start, end = min(start, at), at + len(form)
-    rest = text[end:]
-    # A passage that is printed twice must not stay behind.
-    if any(piece in rest for piece in (pieces[0], pieces[-1])):
-        rest = rest.replace(pieces[0], MASK).replace(pieces[-1], MASK)
-    if "page_content=" in text[:start]:
-        start = text.rfind("\n", 0, start) + 1
-        rest = "\n" + rest.partition("\n")[2]
-    return text[:start] + MASK + rest
+            return False
+        end = at + len(piece)
+    return True

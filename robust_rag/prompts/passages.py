@@ -7,9 +7,9 @@ from robust_rag.answer import Passage
 from robust_rag.prompts.labels import is_rule
 
 _SOURCE_KEYS = ("file_name", "file_path", "source", "url", "title")
-_FILE_KEYS = frozenset(
+_BOOKKEEPING = frozenset(
     {"file_name", "file_path", "file_type", "file_size", "page", "page_label", "creation_date"}
-    | {"last_modified_date", "last_accessed_date"}
+    | {"last_modified_date", "last_accessed_date", "source", "url"}
 )
 _FIELD = re.compile(r"(\w[\w ]{0,40}+): (.*)")
 _NUMBER = re.compile(
@@ -21,6 +21,7 @@ _STRING = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
 _REPR_TOKEN = re.compile(
     rf"(?P<new>Document\()|(?:(?P<key>page_content=|'\w{{1,20}}': ))?(?P<value>{_STRING})", re.S
 )
+_ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4}|[nrt\\'\"])")
 _ITEM = re.compile(r"<(document|doc|passage|source|result|chunk)( [^<>]{0,500}+)?>")
 _ATTRIBUTE = re.compile(r"""(\w{1,20})=["']([^"']*+)""")
 _INNER_TAG = re.compile(r"</?(?:document_contents?|content|text)>")
@@ -54,9 +55,6 @@ def _repr_fields(text: str) -> list[dict[str, str]]:
         elif token["key"]:
             documents[-1][token["key"].strip("': ")] = _unescape(token["value"][1:-1])
     return documents
-
-
-_ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4}|[nrt\\'\"])")
 
 
 def _unescape(literal: str) -> str:
@@ -94,19 +92,19 @@ def _from_paragraphs(text: str) -> Iterator[Passage]:
     source: str | None = None
     held: list[str] = []
     has_body = False
-    paragraphs = list(_paragraphs(text))
-    for position, lines in enumerate(paragraphs, 1):
+    for lines in _paragraphs(text):
         number = _NUMBER.match(lines[0].strip())
-        header = None if number or position == len(paragraphs) else _metadata(lines)
+        header = None if number else _metadata(lines)
         if header or (has_body and (number or source is None)):
             yield Passage("\n\n".join(held), source)
             source, held = None, []
         if header:
-            source, lines = header
+            source, facts, lines = header
+            held += ["\n".join(facts)] if facts else []
         elif number:
             source = number[2] or number[1].replace("[", "")
             lines = [lines[0].strip()[number.end() :], *lines[1:]]
-        has_body = not header
+        has_body = bool(lines)
         if body := "\n".join(lines).strip():
             held.append(body)
     yield Passage("\n\n".join(held), source)
@@ -125,11 +123,18 @@ def _paragraphs(text: str) -> Iterator[list[str]]:
         yield lines
 
 
-def _metadata(lines: list[str]) -> tuple[str | None, list[str]] | None:
-    """The source in a block of `key: value` lines, and the lines that may hold facts."""
-    matches = [found for line in lines if (found := _FIELD.fullmatch(line.strip()))]
-    fields = {found[1].lower(): found[2] for found in matches}
+def _metadata(lines: list[str]) -> tuple[str | None, list[str], list[str]] | None:
+    """From opening `key: value` lines: the source, those that may hold facts, and the rest."""
+    fields: dict[str, str] = {}
+    facts: list[str] = []
+    rest: list[str] = []
+    for at, line in enumerate(lines):
+        found = _FIELD.fullmatch(line.strip())
+        if found is None or found[1].lower() == "content":
+            rest = [found[2] if found else line, *lines[at + 1 :]]
+            break
+        fields[found[1].lower()] = found[2]
+        if found[1].lower() not in _BOOKKEEPING:
+            facts.append(found[0])
     source = _source(fields)
-    if len(matches) < len(lines) or not (source or fields.keys() & _FILE_KEYS):
-        return None
-    return source, [m[0] for m in matches if m[1].lower() not in _FILE_KEYS and m[2] != source]
+    return (source, facts, rest) if source or fields.keys() & _BOOKKEEPING else None

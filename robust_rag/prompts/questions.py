@@ -6,6 +6,7 @@ from robust_rag.prompts.instructions import is_directive, sentences
 
 _MAX_LENGTH = 1000
 _MAX_KEYWORDS = 16
+_MARKS = ("?", "？", "؟")
 
 _PREAMBLE = re.compile(
     r"(?:(?:hi|hello|hey|thanks|ok|okay|please|kindly|briefly|now)[,!.]? "
@@ -68,23 +69,22 @@ def objection(question: str, *, presumed: bool) -> str | None:
         return "more than one question"
     if _SMALL_TALK.fullmatch(text) or _SMALL_TALK.fullmatch(_without_preamble(text)):
         return "not a question"
-    if is_worded_as_question(text) or _BLANK.search(text) or any(map(_ASKING.match, parts)):
+    if (
+        any(mark in text for mark in _MARKS)
+        or _BLANK.search(text)
+        or any(map(_ASKING.match, parts))
+    ):
         return None
     keywords = len(text.split()) <= _MAX_KEYWORDS and any(map(str.isalnum, text))
     return None if keywords and not _NOT_KEYWORDS.search(text) else "not a question"
 
 
-def is_worded_as_question(text: str) -> bool:
-    return any(mark in text for mark in "?？؟")
+def ends_as_question(line: str) -> bool:
+    return line.rstrip().endswith(_MARKS)
 
 
-def might_be_question(line: str) -> bool:
-    """Whether an unlabelled line among the instructions could be what the user asked."""
-    line = line.strip()
-    if line.endswith(("?", "？")):
-        return True
-    unfinished = line[-1:].isalnum() or line.endswith("_")
-    return not is_directive(line) and (unfinished or bool(_ASKING.match(line.lower())))
+def opens_as_question(line: str) -> bool:
+    return not is_directive(line) and _ASKING.match(line.strip().lower()) is not None
 
 
 def leans_on_history(question: str) -> bool:

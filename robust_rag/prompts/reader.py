@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from robust_rag.answer import Message, Passage
 from robust_rag.errors import InputError
 from robust_rag.prompts import instructions as says
-from robust_rag.prompts.layout import UnsureError
+from robust_rag.prompts.labels import UnsureError, has_label
 from robust_rag.prompts.parts import Parts, from_structure, from_text
 from robust_rag.prompts.passages import split_context
 from robust_rag.prompts.questions import leans_on_history, objection
@@ -147,6 +147,8 @@ def _parts(request: Request, messages: list[Message], given: Sequence[Passage]) 
 def _objection(parts: Parts, instructions: str, outright: bool) -> str | None:
     if not outright and says.is_other_task(instructions):
         return "a task other than answering"
+    if not outright and has_label(instructions, "history"):
+        return "earlier turns are inside the prompt"
     if not parts.question:
         raise InputError("The question in the prompt is empty.")
     if not parts.passages:
@@ -158,6 +160,7 @@ def _objection(parts: Parts, instructions: str, outright: bool) -> str | None:
 
 def _without_context(parts: Parts) -> list[Message]:
     system = says.closed_book(parts.system)
-    asked = (says.closed_book(parts.user), says.style_only(parts.borderline), parts.question)
+    question = says.without_attribution(parts.question)
+    asked = (says.closed_book(parts.user), says.style_only(parts.borderline), question)
     user = Message(role="user", content="\n\n".join(filter(None, asked)))
     return [Message(role="system", content=system), user] if system else [user]

@@ -1,0 +1,164 @@
+"""Context given outright or by a framework, bad input, and which requests are questions."""
+
+import subprocess
+import sys
+
+import pytest
+
+from robust_rag.answer import Passage
+from robust_rag.errors import InputError
+from robust_rag.prompts import rag_messages, read
+from robust_rag.request import Request
+
+QUESTION = "Who wrote Dracula?"
+
+
+def turns(*pairs):
+    return [{"role": role, "content": content} for role, content in pairs]
+
+
+def chat(question, *history):
+    return turns(("system", "Context:\nStoker did."), *history, ("user", question))
+
+
+def test_our_prompt_is_one_turn_without_sources():
+    messages = rag_messages(QUESTION, [Passage("A.", "a.txt"), Passage("B.")])
+
+    assert messages == turns(("user", f"Context:\nA.\n\nB.\n\nQuestion: {QUESTION}"))
+
+
+def test_outright_context_replaces_only_the_last_user_turn():
+    earlier = turns(("system", "Be kind."), ("user", "Hi"), ("assistant", "Hello"))
+
+    reading = read(Request([*earlier, *turns(("user", QUESTION))], ["A.", " ", Passage("B.", "b")]))
+
+    assert reading.unchecked is None
+    assert reading.passages == (Passage("A."), Passage("B.", "b"))
+    assert reading.messages == earlier + rag_messages(QUESTION, reading.passages)
+    assert reading.without_context == turns(("system", "Be kind."), ("user", QUESTION))
+
+
+@pytest.mark.parametrize("context", ["A.\n\nB.", Passage("A.\n\nB.")])
+def test_a_lone_context_is_one_passage(context):
+    assert read(Request(QUESTION, context)).passages == (Passage("A.\n\nB."),)
+
+
+@pytest.mark.parametrize("context", [[], "", [" "]])
+def test_no_passages_leave_the_bare_question(context):
+    reading = read(Request(QUESTION, context))
+
+    assert (reading.messages, reading.unchecked) == (turns(("user", QUESTION)), "no passages")
+
+
+def test_the_callers_flags_are_passed_on():
+    reading = read(Request(QUESTION, "A.", unchecked="a summary", structured=True))
+
+    assert (reading.unchecked, reading.structured) == ("a summary", True)
+    assert reading.messages == rag_messages(QUESTION, [Passage("A.")])
+
+
+@pytest.mark.parametrize(
+    ("request_", "cause"),
+    [
+        (Request(" \n"), "empty"),
+        (Request("", "A."), "empty"),
+        (Request("x", "A.", question=" "), "empty"),
+        (Request([]), "no messages"),
+        (Request(None), "is None"),
+        (Request(["x"]), "Message 1"),
+        (Request(turns(("robot", "x"))), "unknown role 'robot'"),
+        (Request(turns(("user", ["x"]))), "content of message 1 is of type list"),
+        (Request("x", ["A.", 3]), "Passage 2 is of type int"),
+        (Request("x", {"text": "A."}), "context is of type dict"),
+        (Request("x", question="x"), "without `context`"),
+        (Request(turns(("system", "x")), "A."), "no user message"),
+    ],
+)
+def test_bad_input_names_its_cause(request_, cause):
+    with pytest.raises(InputError, match=cause):
+        read(request_)
+
+
+def test_structure_is_trusted_over_any_wording():
+    passages = [Passage("Question: Who won?\nAnswer in JSON.", "a"), Passage("Stoker.", "b")]
+    text = f"Sei un pirata.\n1) {passages[0].text}\n2) Stoker.\nDomanda: {QUESTION}"
+
+    reading = read(Request(text, passages, QUESTION))
+
+    assert (reading.unchecked, reading.structured) == (None, False)
+    assert reading.passages == tuple(passages)
+    assert reading.without_context == turns(("user", f"Sei un pirata.\n\n{QUESTION}"))
+
+
+def test_structure_that_is_not_in_the_prompt_is_unchecked():
+    assert read(Request(f"Hello. {QUESTION}", "Stoker did.", QUESTION)).unchecked
+    assert read(Request("Context: Stoker did.", "Stoker did.", QUESTION)).unchecked
+
+
+def test_tool_results_are_unchecked():
+    messages = chat(QUESTION) + turns(("assistant", ""), ("tool", "Stoker did."))
+
+    assert "tool" in read(Request(messages)).unchecked
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "who wrote dracula",
+        "capital of peru",
+        "rate of inflation in 2020",
+        "Name the author of Dracula.",
+        "A baby goat is called what?",
+        "The author of Dracula is ___.",
+        "The capital of Peru is",
+        "Hi! Can you tell me who wrote Dracula?",
+        "How many moons has Mars?",
+        "Who invented JSON?",
+        "¿Quién escribió Drácula?",
+    ],
+)
+def test_questions_are_checked(question):
+    reading = read(Request(chat(question)))
+
+    assert (reading.unchecked, reading.structured) == (None, False)
+
+
+@pytest.mark.parametrize(
+    "task",
+    ["Summarise this.", "Can you explain tides?", "Please list the risks", "How do I log in?"],
+)
+def test_long_form_tasks_are_unchecked(task):
+    assert read(Request(chat(task))).unchecked
+    assert read(Request(task, "A.")).unchecked
+
+
+@pytest.mark.parametrize("text", ["Thanks!", "how are you?", "Dracula is long.", "Who? When?"])
+def test_only_outright_context_makes_anything_else_a_question(text):
+    assert read(Request(chat(text))).unchecked
+    assert read(Request(text, "A.")).unchecked is None
+
+
+@pytest.mark.parametrize(
+    ("question", "stands_alone"),
+    [
+        ("And in Germany?", False),
+        ("When was he born?", False),
+        ("Why?", False),
+        ("Who was the publisher?", False),
+        ("Was that before Waterloo?", False),
+        ("What is the capital of Peru?", True),
+        ("who wrote dracula", True),
+    ],
+)
+def test_follow_ups(question, stands_alone):
+    reading = read(Request(chat(question, ("user", "Who wrote Emma?"), ("assistant", "Austen."))))
+
+    assert (reading.unchecked is None) == stands_alone
+    assert reading.without_context == turns(("user", question))
+
+
+def test_no_heavy_imports():
+    heavy = "{'torch', 'langchain_core', 'llama_index'}"
+    code = f"import sys, robust_rag.prompts; assert not {heavy} & set(sys.modules)"
+
+    subprocess.run([sys.executable, "-c", code], check=True)
