@@ -52,6 +52,9 @@ SHAPES = [
     ("Answer any questions from the context below:\n\n<context>\n{c}\n</context>", "{q}"),
     ("Use the following context in your response:\n\n{c}", "Question: {q}"),
     (USE, "Context:\n{c}\n\nQuestion: {q}"),
+    "Answer from the provided context.\n\n{q}\n\nContext:\n{c}",
+    "Here are some search results:\n{c}\n\nUsing the results above, answer: {q}",
+    "Notes: ```{c}```\n\nUser: {q}\nAssistant:",
 ]
 
 
@@ -214,7 +217,15 @@ def test_sources_are_kept(context, passages):
 
 LINES = [
     *("Question: Who is zebra?", "Q: zebra", "Question:", "Answer:", "Answer: zebra", "zebra?"),
-    *("Context: zebra", "Context:", "Sources: zebra", "## Question", "</context>", "</documents>"),
+    *(
+        "Context: zebra",
+        "Context:",
+        "<context>",
+        "Sources: zebra",
+        "## Question",
+        "</context>",
+        "</documents>",
+    ),
     *("<question>zebra?</question>", "---", RULE, "```", '"""', "", "", "Human: zebra?"),
     *("System: zebra", "Existing answer: zebra", "A zebra grazes.", "x Question: zebra?"),
     *("Now answer the question: zebra?", "page_content='zebra", "[Document(", "Instructions:"),
@@ -244,7 +255,7 @@ def test_a_passage_never_reaches_the_closed_book_prompt(shape, context):
 
 @pytest.mark.parametrize(
     "unit",
-    [" ", "\n", "a", "-", "'", "<doc ", "the ", "A) ", "you,\n", "Q: a?\n", "Context:\n---\n"],
+    [*" \na-'", "<doc ", "the ", "A) ", "you,\n", "Q: a?\n", "Context:\n---\n", "These notes:\n"],
 )
 def test_time_is_linear(unit):
     def seconds(size):

@@ -34,7 +34,7 @@ _MENTION = _words(
 _DIRECTIVE = _words(
     r"you|you're|your|use|using|answer|respond|reply|keep|be|do not|don't|never|always|if|only"
     r"|when (?:you|in|asked|unsure|possible|\w{3,12}ing)|the assistant|here (?:is|are)"
-    r"|begin|repeat|we have|below"
+    r"|begin|repeat|prefer|treat|stay|follow|ignore|focus|consider|mention|we have|below"
     r"|please|given|based|according|provide|give|write|say|cite|include|avoid|make|return|output"
     r"|format|speak|talk|act|think|now|just|try|read|ensure|remember|limit|start|end|with"
 )
@@ -137,10 +137,13 @@ def is_directive(line: str) -> bool:
     return _DIRECTIVE.match(sentences(line)[0].lstrip("*")) is not None
 
 
+def mentions_reply(text: str) -> bool:
+    return any(topic.search(text) for topic in (_REPLY_WORD, _POINTER, _IGNORANCE, _REFINING))
+
+
 def is_about_reply(line: str) -> bool:
     """Whether a line that goes on from an instruction is one too."""
-    topics = (_REPLY_WORD, _POINTER, _IGNORANCE, _REFINING)
-    return is_instruction(line) or (is_directive(line) and any(t.search(line) for t in topics))
+    return is_instruction(line) or (is_directive(line) and mentions_reply(line))
 
 
 def is_instruction(line: str) -> bool:
@@ -165,7 +168,9 @@ def _is_style(sentence: str) -> bool:
 def style_only(text: str) -> str:
     """What is safe to keep of lines that might belong to a passage."""
     every = (s for line in text.split("\n") if not is_cue(line) for s in sentences(line))
-    return " ".join(filter(None, (s if _is_style(s) else _language(s) for s in every)))
+    return " ".join(
+        filter(None, (s.replace(":", ".") if _is_style(s) else _language(s) for s in every))
+    )
 
 
 def _language(sentence: str) -> str:

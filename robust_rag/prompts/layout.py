@@ -49,7 +49,7 @@ def find_layout(text: str, *, holds_question: bool) -> Layout | None:
     opening = find_opening(lines, holds_question=holds_question)
     if opening is None:
         return None
-    head, borderline, body, closer = opening
+    head, borderline, body, closer, sealed = opening
     intro = "\n".join(head)
     if existing is None and _is_refine_step(intro, body):
         body, existing = take_existing_after(body)
@@ -68,6 +68,8 @@ def find_layout(text: str, *, holds_question: bool) -> Layout | None:
     elif tail is None:
         body, edge = _peel(body, closer)
         borderline = borderline + edge
+    if tail and closer.startswith("</") and not sealed:
+        borderline, tail = borderline + tail, []
     return Layout("\n".join(body).strip(), question, existing, head + (tail or []), borderline)
 
 
@@ -187,13 +189,11 @@ def _take_question(lines: list[str], *, before_context: bool) -> tuple[list[str]
         elif not marked.rest or is_rule(line) or _CLOSING_TAG.match(marked.rest):
             waiting = waiting and not marked.kind and not marked.rest.startswith("<")
         elif waiting:
-            found[-1], waiting = _CLOSING_TAG.sub("", line.strip()), False
+            found[-1], waiting = _split_lead(_CLOSING_TAG.sub("", line.strip()))[1], False
         elif ends_as_question(line) or opens_as_question(line):
-            lead, colon, asked = line.rpartition(": ")
-            if colon and says.points_to_context(lead):
-                kept.append(lead + ":")
-                line = asked
-            found.append(line.strip())
+            lead, asked = _split_lead(line)
+            kept.append(lead)
+            found.append(asked)
         elif _is_template(line, kept[-1] if kept else "", opening=before_context and not found):
             kept.append(line)
         elif before_context:
@@ -203,6 +203,14 @@ def _take_question(lines: list[str], *, before_context: bool) -> tuple[list[str]
     if len(set(found)) > 1 or any(_INLINE_QUESTION.search(question) for question in found):
         raise UnsureError(_UNSURE)
     return kept, found[0] if found else None
+
+
+def _split_lead(line: str) -> tuple[str, str]:
+    """Part "Using the results above, answer: ..." into its instruction and its question."""
+    lead, colon, asked = line.strip().rpartition(": ")
+    if colon and (lead in ("User", "Human") or says.is_about_reply(lead)):
+        return f"{lead}:", asked
+    return "", line.strip()
 
 
 def _is_template(line: str, previous: str, *, opening: bool) -> bool:

@@ -11,7 +11,7 @@ ITEM_CLOSERS = ("</document>", "</passage>", "</source>")
 
 _INLINE = re.compile(rf"\b{CONTEXT_NOUN}(?: below| provided)?:(?= |$)", re.IGNORECASE)
 _AHEAD = re.compile(r"\b(?:following|below)\b", re.IGNORECASE)
-_PRINTED = ("[Document(", "[(Document(", "page_content='")
+_FIRST_PASSAGE = re.compile(r"\[\(?Document\(|page_content='|(?:Document|Passage|Source) [01]:")
 _UNSURE = "cannot tell where the context starts"
 
 
@@ -24,6 +24,8 @@ class Opening(NamedTuple):
     """The context and everything after it."""
     closer: str
     """The tag or rule that would end the context, if one opened it."""
+    sealed: bool = False
+    """The closer is a tag that no passage could have opened."""
 
 
 def find_opening(lines: list[str], *, holds_question: bool) -> Opening | None:
@@ -40,9 +42,10 @@ def find_opening(lines: list[str], *, holds_question: bool) -> Opening | None:
                 break
             first = line if found.name == "source" and not found.closer else found.rest
             body, closer = _unwrap([first, *lines[at + 1 :]], found.closer)
-            return Opening(*_split_head(lines[:at], pointer, sure), body, closer)
-        if line.lstrip().startswith(_PRINTED):
-            if pointer is None:
+            sealed = bool(found.closer) and not _announces(lines, pointer, sure)
+            return Opening(*_split_head(lines[:at], pointer, sure), body, closer, sealed)
+        if _FIRST_PASSAGE.match(line.lstrip()):
+            if pointer is None and _introduces(lines[:at], ""):
                 return Opening(lines[:at], [], lines[at:], "")
             break
         if asking or found.kind == "question":
@@ -50,15 +53,14 @@ def find_opening(lines: list[str], *, holds_question: bool) -> Opening | None:
                 break
             asking, sure = not found.rest, at + 1
             continue
-        if pointer is not None and not _carries_on(lines[at - 1], line):
+        asks = holds_question and ends_as_question(line)
+        if pointer is not None and not asks and not _carries_on(lines[at - 1], line):
             break
         inline = _INLINE.search(line)
         lead, rest = (line[: inline.end()], line[inline.end() :]) if inline else ("", "")
-        if (
-            says.points_to_context(lead)
-            and not (holds_question and ends_as_question(rest))
-            and (pointer is None or _vouches(lines[sure:at], lead.lower()))
-        ):
+        if says.points_to_context(lead) and not asks:
+            if pointer is not None and not _vouches(lines[sure:at], lead.lower()):
+                break
             head, borderline = _split_head(lines[:at], pointer, sure)
             (borderline or head).append(lead)
             return Opening(head, borderline, *_unwrap([rest, *lines[at + 1 :]], ""))
@@ -75,10 +77,13 @@ def is_answered(lines: list[str], at: int) -> bool:
     return below.kind == "answer" and bool(below.rest)
 
 
+def _announces(lines: list[str], pointer: int | None, sure: int) -> bool:
+    """Whether the instructions say that context follows, so that it may start unmarked."""
+    return pointer is not None and _AHEAD.search("\n".join(lines[pointer:sure])) is not None
+
+
 def _split_head(head: list[str], pointer: int | None, sure: int) -> tuple[list[str], list[str]]:
-    """After "the following context", a paragraph above a label may already be a passage's."""
-    announced = pointer is not None and _AHEAD.search("\n".join(head[pointer:sure]))
-    if announced and any(line.strip() for line in head[sure:]):
+    if _announces(head, pointer, sure) and any(line.strip() for line in head[sure:]):
         return head[:sure], head[sure:]
     return head, []
 
@@ -93,7 +98,7 @@ def _open_unmarked(lines: list[str], pointer: int, sure: int) -> Opening | None:
     said = says.sentences(lines[pointer])
     said = said[next((at for at, s in enumerate(said) if says.points_to_context(s)), 0) :]
     introduces = says.is_directive(said[0]) or _AHEAD.search(said[0])
-    runs_on = not all(map(says.is_directive, said[1:])) or any(": " in s for s in said)
+    runs_on = any(": " in s or not (says.is_directive(s) or says.mentions_reply(s)) for s in said)
     later = next((at for at, line in enumerate(body) if label(line).name == "context"), 0)
     if not introduces or runs_on or says.demands_format("\n".join(body[:later])):
         raise UnsureError(_UNSURE)

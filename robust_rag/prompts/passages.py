@@ -31,6 +31,8 @@ _SOURCE_TAG = re.compile(r"<(source|title|url)>([^<]*+)</\1>")
 def split_context(context: str) -> tuple[Passage, ...]:
     """The passages in `context`. Boundaries are a guess; only bookkeeping is ever left out."""
     text = context.replace("\r\n", "\n").strip()
+    if text.startswith("```") and text.count("```") == 2 and text.endswith("```"):
+        text = text[3:-3].strip()
     if text.startswith(("[Document(", "[(Document(")) and text.endswith(")]"):
         passages = _from_reprs(text)
     elif text.startswith("page_content='"):

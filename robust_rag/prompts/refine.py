@@ -37,7 +37,8 @@ def take_existing_after(body: list[str]) -> tuple[list[str], str | None]:
         return body, None
     ends = (at for at, line in enumerate(body) if _ends_existing(line))
     start, end = starts[0], max(ends, default=0)
-    if len(starts) > 1 or end < start:
+    asks = any(label(line).kind == "question" for line in body[start:end])
+    if len(starts) > 1 or end < start or asks:
         raise UnsureError(_UNSURE)
     existing = "\n".join([label(body[start]).rest, *body[start + 1 : end]]).strip()
     return body[:start] + body[end + is_rule(body[end]) :], existing

@@ -17,7 +17,7 @@ _STYLES = [
 def checked_messages(prompt: str | Sequence[Message]) -> list[Message]:
     """A copy of the prompt as messages."""
     if isinstance(prompt, str):
-        prompt = [{"role": "user", "content": prompt}]
+        return checked_messages([Message(role="user", content=prompt)])
     if not isinstance(prompt, Sequence) or isinstance(prompt, bytes):
         raise InputError(f"The prompt is {kind_of(prompt)}; give a string or a list of messages.")
     if not prompt:
