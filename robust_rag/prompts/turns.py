@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 from robust_rag.answer import Message
 from robust_rag.errors import InputError
@@ -31,10 +32,11 @@ def checked_messages(prompt: str | Sequence[Message]) -> list[Message]:
             raise InputError(f"Message {number} has the unknown role {role!r}; use {known}.")
         if not isinstance(content, str):
             raise InputError(f"The content of message {number} is {kind_of(content)}; give text.")
-    asked = last_user_turn(prompt)
-    if not any(m["content"].strip() for m in (prompt if asked is None else [prompt[asked]])):
+    messages = [Message(**message) for message in cast(Sequence[Message], prompt)]
+    asked = last_user_turn(messages)
+    if not any(m["content"].strip() for m in (messages if asked is None else [messages[asked]])):
         raise InputError("The question or prompt is empty.")
-    return [Message(**message) for message in prompt]
+    return messages
 
 
 def kind_of(value: object) -> str:
