@@ -1,0 +1,22 @@
+"""A local language model that checks retrieved text against what it knows."""
+
+from robust_rag.answer import Answer, Chunk, JudgedPassage, Message, Passage, Stance, Usage, Verdict
+from robust_rag.errors import RobustRAGError
+from robust_rag.judge.notices import Notices
+from robust_rag.llm import RobustLLM
+from robust_rag.request import Request
+
+__all__ = [
+    "Answer",
+    "Chunk",
+    "JudgedPassage",
+    "Message",
+    "Notices",
+    "Passage",
+    "Request",
+    "RobustLLM",
+    "RobustRAGError",
+    "Stance",
+    "Usage",
+    "Verdict",
+]

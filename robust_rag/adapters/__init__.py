@@ -1,0 +1,1 @@
+"""The Grft edit, and its weights on disk."""

@@ -1,0 +1,39 @@
+"""Grft (Zeng et al.): a gate, and a low-rank edit of one layer's output."""
+
+import torch
+from torch import Tensor, nn
+
+from robust_rag.model.network import Hook
+
+
+class Grft(nn.Module):
+    """h' = h + gate * R^T (W h + b - R h), where R has orthonormal rows.
+
+    A sequence has one gate value, sigmoid(w . x + c), where x describes the layer's states as
+    the model drafts an answer. At inference it is rounded to 0 or 1. Two more linear heads,
+    `unhelpful` on x and `firm` on a closed-book answer, serve the reply rules.
+    """
+
+    def __init__(self, width: int, rank: int, context_features: int, memory_features: int) -> None:
+        super().__init__()
+        self.basis = nn.Linear(width, rank, bias=False)  # R: (r, d)
+        self.target = nn.Linear(width, rank)  # W, b
+        self.gate = nn.Linear(context_features, 1)  # w, c
+        self.unhelpful = nn.Linear(context_features, 1)
+        self.firm = nn.Linear(memory_features, 1)
+
+    def forward(self, h: Tensor, gate: float | Tensor = 1.0) -> Tensor:  # (time, d) in and out
+        state = h.float()
+        basis, weight, bias = (
+            t.to(h.device) for t in (self.basis.weight, self.target.weight, self.target.bias)
+        )
+        return (state + gate * (state @ (weight - basis).T + bias) @ basis).to(h.dtype)
+
+    def hook(self, first_position: int) -> Hook:
+        """Edits a sequence from `first_position` on, with the gate open."""
+
+        def edit(h: Tensor, start: int) -> Tensor:
+            kept = max(first_position - start, 0)
+            return torch.cat([h[:kept], self(h[kept:])])
+
+        return edit

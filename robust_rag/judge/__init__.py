@@ -1,0 +1,1 @@
+"""Evidence in, verdict and wording out."""

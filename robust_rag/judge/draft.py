@@ -1,0 +1,83 @@
+"""The model's short answer from the context, and what the gate reads as it is written.
+
+At the end of a prompt, hidden states hardly show that the context is false. They show it once
+the model has said the context's answer, so the gate reads them there.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from robust_rag.answer import Message
+from robust_rag.judge.matching import coverage, mentions, new_words, topic_words
+from robust_rag.judge.protocol import tidy
+from robust_rag.model.cache import KVCache
+from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.loop import Program
+
+STATES = ("state_before_draft", "state_over_draft", "state_after_draft", "state_in_passage")
+"""Features of the model's width each."""
+SCALARS = (
+    "question_in_passages",
+    "draft_words_in_passages",
+    "draft_verbatim_in_passages",
+    "draft_repeats_question",
+    "draft_first_logprob",
+    "draft_mean_logprob",
+    "draft_least_logprob",
+)
+OPENING = 'The answer is "'
+MAX_TOKENS = 10
+
+
+@dataclass(frozen=True)
+class Draft:
+    answer: str | None
+    tokens: list[int]
+    """The prompt and the draft."""
+    cache: KVCache
+    features: Tensor
+    """`STATES`, then `SCALARS`, in one vector."""
+
+
+def draft(
+    model: LanguageModel, layer: int, messages: Sequence[Message], question: str, context: str
+) -> Program[Draft]:
+    pieces: list[Tensor] = []
+
+    def tap(h: Tensor, start: int) -> Tensor:
+        if start == sum(map(len, pieces)):  # a step that failed for another row is run again
+            pieces.append(h.to("cpu", copy=True))
+        return h
+
+    prompt = model.tokenizer.prompt(messages, thinking=False)
+    opened = prompt + model.tokenizer.encode(OPENING)
+    row = model.row(opened, MAX_TOKENS, stop=['"', "\n"], hooks={layer: tap})
+    yield [row]
+
+    states = torch.cat(pieces).float()  # (time, width)
+    writing = states[len(opened) - 1 :]
+    said = new_words(row.text, question)
+    places = _places(model, prompt, row.text, question) or list(range(1, len(prompt)))
+    scalars = [
+        coverage(topic_words(question), context),
+        coverage(said, context),
+        mentions(context, [row.text]),
+        not said,
+        row.logprobs[0],
+        sum(row.logprobs) / len(row.logprobs),
+        min(row.logprobs),
+    ]
+    features = [writing[0], writing.mean(0), writing[-1], states[places].mean(0)]
+    tokens = opened + [token for token in row.reply if token not in model.end_tokens]
+    return Draft(tidy(row.text), tokens, row.cache, torch.cat([*features, torch.tensor(scalars)]))
+
+
+def _places(model: LanguageModel, prompt: list[int], answer: str, question: str) -> list[int]:
+    """The positions in the prompt of the answer's own words, and of the token after each."""
+    own = " ".join(word for word in answer.rstrip(".").split() if new_words(word, question))
+    tokens = set(model.tokenizer.encode(f" {own} {own.lower()}")) if own else set()
+    found = [i for i in range(1, len(prompt) - 1) if prompt[i] in tokens]
+    return found + [i + 1 for i in found]

@@ -1,0 +1,98 @@
+"""Gather the evidence on one question, each piece at most once and only if it is needed."""
+
+from collections.abc import Sequence
+
+from robust_rag.adapters.store import Adapter
+from robust_rag.answer import Message, Verdict
+from robust_rag.errors import AdapterError
+from robust_rag.judge import draft, memory, protocol, rules
+from robust_rag.judge.protocol import Claim
+from robust_rag.judge.rules import Finding
+from robust_rag.model.cache import KVCache
+from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.loop import Program
+
+
+class Judge:
+    """A model with its Grft weights."""
+
+    def __init__(self, model: LanguageModel, adapter: Adapter) -> None:
+        names = adapter.config.calibration
+        stored = (*names.state_features, *names.scalar_features, *names.memory_features)
+        if stored != (*draft.STATES, *draft.SCALARS, *memory.FEATURES):
+            raise AdapterError("The adapter reads features that this robust-rag does not compute.")
+        self.model = model
+        self.config = adapter.config
+        self.grft = adapter.grft
+        self.recaller = memory.Recaller(model)
+        self.room = self.room_for(model)
+
+    @staticmethod
+    def room_for(model: LanguageModel) -> int:
+        """Tokens that a check needs beyond the prompt."""
+        opening = model.tokenizer.encode(draft.OPENING)
+        return len(opening) + draft.MAX_TOKENS + protocol.MAX_TOKENS + memory.ROOM
+
+
+class Inquiry:
+    """One question over one context. Several methods may be put to it in turn."""
+
+    def __init__(
+        self, judge: Judge, messages: Sequence[Message], question: str, context: str
+    ) -> None:
+        self._judge = judge
+        self._messages = messages
+        self._question = question
+        self._context = context
+        self._draft: draft.Draft | None = None
+        self._claim: Claim | None = None
+        self._memory: memory.Memory | None = None
+
+    @property
+    def cache(self) -> KVCache | None:
+        """The prompt as read so far, for the reply to go on from."""
+        return self._draft.cache if self._draft else None
+
+    def find(self, method: str) -> Program[tuple[Finding, float]]:
+        """What the method finds, and its gate value."""
+        judge, grft = self._judge, self._judge.grft
+        drafted = self._draft = self._draft or (
+            yield from draft.draft(
+                judge.model, judge.config.layer, self._messages, self._question, self._context
+            )
+        )
+        margin = judge.config.calibration.robust_margin if method == "robust" else 0.0
+        gate = float((grft.gate(drafted.features) + margin).sigmoid())
+        if gate < 0.5:
+            return rules.gate_shut(drafted.answer), gate
+        claim = self._claim = self._claim or (yield from self._edited_reply(drafted))
+        if method == "grft" or (method == "grft-requery" and claim.verdict is Verdict.ACCEPTED):
+            return rules.as_claimed(claim, drafted.answer, None), gate
+        recalled = self._memory = self._memory or (yield from judge.recaller.recall(self._question))
+        if method == "grft-requery":
+            requeried = (recalled.answer or protocol.tidy(recalled.sentence), recalled.sentence)
+            return rules.as_claimed(claim, drafted.answer, requeried), gate
+        evidence = rules.Evidence(
+            question=self._question,
+            context=self._context,
+            draft=drafted.answer,
+            claim=claim,
+            surely_unhelpful=bool(grft.unhelpful(drafted.features) > 0),
+            memory_answer=recalled.answer,
+            memory_reply=recalled.sentence,
+            memory_is_firm=bool(grft.firm(recalled.features) > 0),
+        )
+        return rules.weigh(evidence), gate
+
+    def _edited_reply(self, drafted: draft.Draft) -> Program[Claim]:
+        config = self._judge.config
+        first = max(len(drafted.tokens) - config.positions, 0)
+        row = self._judge.model.row(
+            drafted.tokens,
+            protocol.MAX_TOKENS,
+            after=drafted.cache.fork(first),
+            hooks={config.layer: self._judge.grft.hook(first)},
+            stop=["\n"],
+        )
+        yield [row]
+        return protocol.parse(row.text)

@@ -1,0 +1,84 @@
+"""Requery: what the model says with no context, and signs of how firm that is."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from robust_rag.answer import Message
+from robust_rag.judge.matching import coverage, new_words
+from robust_rag.judge.protocol import tidy
+from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.loop import Program
+from robust_rag.model.row import Row
+
+FEATURES = (
+    "two_wordings_agree",
+    "sentence_mean_logprob",
+    "sentence_least_logprob",
+    "quiz_logprob",
+    "short_answer_logprob",
+)
+OPENING = "Answer:"
+"""After "Question: ...", this keeps a small model from declining to answer."""
+
+_QUIZ = (
+    "Answer the last question in a few words.\n\n"
+    "Q: Which metal is liquid at room temperature?\nA: Mercury\n\n"
+    "Q: A word with the opposite meaning of another is called what?\nA: An antonym\n\n"
+    "Q: "
+)
+_SENTENCE_TOKENS = 48
+_SHORT_TOKENS = 12
+_SHORTEN = '. So the short answer is "'
+ROOM = 64
+"""With the room for a draft and a claim, this fits the closed-book prompts too."""
+
+
+@dataclass(frozen=True)
+class Memory:
+    sentence: str
+    """The first sentence of the closed-book reply."""
+    answer: str | None
+    features: Tensor
+
+
+class Recaller:
+    """Asks a question closed-book, in two wordings."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        self._model = model
+        self._quiz = model.read(self._prompt(_QUIZ, "")[: model.window - 1])
+
+    def recall(self, question: str) -> Program[Memory]:
+        prompt = self._prompt(f"Question: {question}", OPENING)
+        # A sentence ends at a full stop before a common opener; "J. K. Rowling" goes on.
+        stops = ["\n", *(f". {word} " for word in ("The", "It", "This", "They", "He", "She", "In"))]
+        full = self._model.row(prompt, _SENTENCE_TOKENS, stop=stops)
+        quiz = self._model.row(
+            self._prompt(_QUIZ + question, "A:"), _SHORT_TOKENS, stop=["\n"], after=self._quiz
+        )
+        yield [full, quiz]
+        short = shorten(self._model, full)
+        yield [short]
+        features = [
+            coverage(new_words(quiz.text, question), full.text),
+            sum(full.logprobs) / len(full.logprobs),
+            min(full.logprobs),
+            sum(quiz.logprobs),
+            sum(short.logprobs),
+        ]
+        sentence = tidy(full.text)
+        return Memory(f"{sentence}." if sentence else "", tidy(short.text), torch.tensor(features))
+
+    def _prompt(self, content: str, opening: str) -> list[int]:
+        tokenizer = self._model.tokenizer
+        turn = Message(role="user", content=content)
+        return tokenizer.prompt([turn], thinking=False) + tokenizer.encode(opening)
+
+
+def shorten(model: LanguageModel, reply: Row) -> Row:
+    """A row in which the model boils its finished reply down to a few words."""
+    lead = model.tokenizer.encode(reply.text.rstrip(". \n") + _SHORTEN)
+    prompt = (reply.prompt + lead)[: model.window - 1]
+    return model.row(prompt, _SHORT_TOKENS, stop=['"', "\n"], after=reply.cache)

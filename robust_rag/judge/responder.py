@@ -1,0 +1,227 @@
+"""Turn a read prompt into an `Answer`: check it, choose the reply and word the notice."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from robust_rag.adapters import store
+from robust_rag.answer import Answer, FinishReason, JudgedPassage, Message, Stance, Usage, Verdict
+from robust_rag.judge import memory, refining, rules
+from robust_rag.judge.inquiry import Inquiry, Judge
+from robust_rag.judge.matching import gives
+from robust_rag.judge.protocol import tidy
+from robust_rag.judge.refining import Earlier, RecentAnswers
+from robust_rag.judge.rules import Finding
+from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.load import load_model
+from robust_rag.model.loop import Job, Program
+from robust_rag.model.row import Row
+from robust_rag.prompts import Reading, rag_messages
+from robust_rag.settings import Settings
+
+Emit = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class _Reply:
+    text: str
+    finish_reason: FinishReason = "stop"
+    tokens: int = 0
+    row: Row | None = None
+
+
+class Responder:
+    """A loaded model, with its judge unless the method is "plain"."""
+
+    def __init__(self, model: LanguageModel, judge: Judge | None) -> None:
+        self.model = model
+        self.judge = judge
+        self.recent = RecentAnswers()
+
+    @classmethod
+    def load(cls, settings: Settings) -> Self:
+        adapter = None
+        if settings.adapter not in (None, "auto"):  # before the model, so a bad one fails fast
+            adapter = store.load(store.locate(settings.adapter))
+        model = load_model(
+            settings.model,
+            tokenizer=settings.tokenizer,
+            device=settings.device,
+            dtype=settings.dtype,
+            revision=settings.revision,
+            model_kwargs=settings.model_kwargs,
+            chat_template_kwargs=settings.chat_template_kwargs,
+        )
+        plain = settings.method == "plain"
+        return cls(model, None if plain else Judge(model, store.for_model(model, adapter)))
+
+    def job(self, reading: Reading, settings: Settings, emit: Emit | None) -> Job[Answer]:
+        return Job(Call(self, reading).answer(settings, emit), settings.timeout)
+
+
+class Call:
+    """One prompt. It can be answered under several methods, which share what they both need."""
+
+    def __init__(self, responder: Responder, reading: Reading) -> None:
+        self._model = model = responder.model
+        self._recent = responder.recent
+        self._reading = reading
+        self._prompt = model.tokenizer.prompt(reading.messages)
+        model.require_room(self._prompt)
+        self._replies: dict[tuple[int, ...], _Reply] = {}
+        self._unchecked = reading.unchecked
+        self._inquiry: Inquiry | None = None
+        if responder.judge and not self._unchecked:
+            if len(self._prompt) + responder.judge.room > model.window:
+                self._unchecked = "the prompt leaves no room in the window for a check"
+                return
+            # A chunk is judged apart from the answer so far, which is not evidence.
+            alone = rag_messages(reading.question, reading.passages)
+            messages = alone if reading.existing_answer else reading.messages
+            context = "\n\n".join(passage.text for passage in reading.passages)
+            self._inquiry = Inquiry(responder.judge, messages, reading.question, context)
+
+    def answer(self, settings: Settings, emit: Emit | None = None) -> Program[Answer]:
+        reading, emit = self._reading, emit or _discard
+        if settings.method == "plain" or self._inquiry is None:
+            reason = "the method is plain" if settings.method == "plain" else self._unchecked
+            reply = yield from self._generate(self._prompt, settings, emit)
+            return self._answer(reply.text, reply, Finding(Verdict.UNCHECKED, reason or ""))
+
+        own, gate = yield from self._inquiry.find(settings.method)
+        finding, prompt = own, self._prompt
+        if reading.existing_answer:
+            earlier = self._recent.find(reading.question, reading.existing_answer)
+            if own.context_is_silent:
+                emit(text := reading.existing_answer)
+                kept = self._answer(text, _Reply(text), earlier.finding)
+                return self._judged(kept, earlier.short_answer, gate, silent=True)
+            guessed = self._lead(earlier.finding, settings) is not None
+            finding = refining.combine(earlier.finding, own)
+            messages = refining.prompt_for(reading, earlier, from_memory=guessed).messages
+            prompt = self._model.tokenizer.prompt(messages)
+
+        if (lead := self._lead(finding, settings)) is not None:
+            emit(lead)
+            reply = yield from self._from_memory(finding, settings, emit)
+            text = lead + reply.text
+        else:
+            reply = yield from self._generate(prompt, settings, emit)
+            emit(notice := self._closing_notice(finding, settings))
+            text = reply.text + notice
+        short = yield from self._short_answer(finding, reply, settings)
+        if finding.verdict is Verdict.ACCEPTED:
+            finding = replace(finding, context_answer=short)
+        self._recent.add(reading.question, text, Earlier(finding, reply.text, short))
+        return self._judged(self._answer(text, reply, finding), short, gate, own.context_is_silent)
+
+    def _lead(self, finding: Finding, settings: Settings) -> str | None:
+        """The notice before a reply from memory; None where the reply is from the context."""
+        if settings.notices is None or self._reading.structured:
+            return None  # memory never stands in for a document without a label
+        if finding.verdict is Verdict.UNHELPFUL:
+            template = settings.notices.unhelpful
+        elif finding.verdict is Verdict.CONFLICT and settings.on_conflict == "memory":
+            template = settings.notices.overruled
+        else:
+            return None
+        return _fill(template, finding) + " " if template else None
+
+    def _closing_notice(self, finding: Finding, settings: Settings) -> str:
+        shown = settings.on_conflict == "both" and not self._reading.structured
+        if finding.verdict is Verdict.CONFLICT and shown and settings.notices:
+            return ("\n\n" + _fill(settings.notices.conflict, finding)).rstrip()
+        return ""
+
+    def _from_memory(self, finding: Finding, settings: Settings, emit: Emit) -> Program[_Reply]:
+        if settings.method == "grft":  # no requery: the edited model's answer is the reply
+            emit(finding.memory_reply)
+            return _Reply(finding.memory_reply, tokens=len(self._encode(finding.memory_reply)))
+        messages = _labelled(self._reading.without_context, self._reading.question)
+        prompt = self._model.tokenizer.prompt(messages, thinking=False)
+        prompt += self._encode(memory.OPENING)
+        return (yield from self._generate(prompt, settings, emit, strip=True))
+
+    def _generate(
+        self, prompt: list[int], settings: Settings, emit: Emit, *, strip: bool = False
+    ) -> Program[_Reply]:
+        if reply := self._replies.get(tuple(prompt)):
+            emit(reply.text)
+            return reply
+        pieces: list[str] = []
+
+        def on_text(piece: str) -> None:
+            if piece := piece.lstrip() if strip and not pieces else piece:
+                pieces.append(piece)
+                emit(piece)
+
+        row = self._model.row(
+            prompt,
+            settings.max_tokens,
+            after=self._inquiry.cache if self._inquiry else None,
+            temperature=settings.temperature,
+            stop=settings.stops,
+            on_text=on_text,
+        )
+        yield [row]
+        reply = _Reply("".join(pieces), row.finish_reason or "stop", len(row.reply), row)
+        return self._replies.setdefault(tuple(prompt), reply)
+
+    def _short_answer(
+        self, finding: Finding, reply: _Reply, settings: Settings
+    ) -> Program[str | None]:
+        overruled = finding.verdict is Verdict.CONFLICT and settings.on_conflict == "memory"
+        if overruled or finding.verdict is Verdict.UNHELPFUL:
+            return finding.memory_answer
+        if finding.verdict is not Verdict.ACCEPTED or reply.row is None:
+            return finding.context_answer
+        if gives(reply.text, finding.context_answer, self._reading.question):
+            return finding.context_answer
+        row = memory.shorten(self._model, reply.row)  # the reply went another way than the draft
+        yield [row]
+        return tidy(row.text) or finding.context_answer
+
+    def _answer(self, text: str, reply: _Reply, finding: Finding) -> Answer:
+        return Answer(
+            text=text,
+            verdict=finding.verdict,
+            reason=finding.reason,
+            memory_answer=finding.memory_answer,
+            context_answer=finding.context_answer,
+            passages=tuple(JudgedPassage(p.text, p.source, None) for p in self._reading.passages),
+            finish_reason=reply.finish_reason,
+            usage=Usage(len(self._prompt), reply.tokens),
+        )
+
+    def _judged(self, answer: Answer, short: str | None, gate: float, silent: bool) -> Answer:
+        rival = answer.context_answer if short == answer.memory_answer else answer.memory_answer
+        rival = rival if answer.verdict is Verdict.CONFLICT else None
+
+        def stance(text: str) -> Stance | None:
+            if silent:
+                return Stance.IRRELEVANT
+            return rules.stance(text, self._reading.question, short, rival) if short else None
+
+        passages = tuple(replace(p, stance=stance(p.text)) for p in answer.passages)
+        return replace(answer, short_answer=short, gate=gate, passages=passages)
+
+    def _encode(self, text: str) -> list[int]:
+        return self._model.tokenizer.encode(text)
+
+
+def _fill(template: str, finding: Finding) -> str:
+    return template.format(
+        context_answer=finding.context_answer or "",
+        memory_answer=finding.memory_answer or "",
+        memory_reply=finding.memory_reply,
+    )
+
+
+def _labelled(messages: Sequence[Message], question: str) -> list[Message]:
+    *persona, last = messages
+    content = f"{last['content'].removesuffix(question)}Question: {question}"
+    return [*persona, Message(role="user", content=content)]
+
+
+def _discard(_: str) -> None:
+    pass

@@ -1,0 +1,211 @@
+"""`RobustLLM`: the front on the prompt reader, the judge and the model."""
+
+import os
+import threading
+from collections.abc import (
+    AsyncGenerator,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import asdict, fields, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from robust_rag import streams
+from robust_rag.answer import Answer, Chunk, Message, Passage
+from robust_rag.errors import InputError
+from robust_rag.judge.notices import Notices
+from robust_rag.prompts import read
+from robust_rag.request import Request
+from robust_rag.settings import DEFAULT_MODEL, Method, OnConflict, Settings
+
+if TYPE_CHECKING:
+    from robust_rag.judge.responder import Responder
+    from robust_rag.model.loop import Job
+
+Passages = str | Passage | Sequence[str | Passage]
+
+_captures: ContextVar[tuple[tuple["RobustLLM", list[Answer]], ...]] = ContextVar(
+    "robust_rag_captures", default=()
+)
+
+
+class RobustLLM:
+    """A local chat model that checks the context of a question before it answers.
+
+    The model loads at first use. Calls from any number of threads and tasks share one batch.
+
+    Args:
+        model: A Hub id, a folder, or a loaded transformers model, which is never moved or cast.
+        adapter: Grft weights: "auto" for those bundled for this model, a folder or a Hub id.
+        method: "robust", the paper's "grft" and "grft-requery", or "plain" for no check.
+        on_conflict: Show "both" answers, reply from the "context" alone, or prefer "memory".
+        notices: The sentences added to a reply. None leaves verdicts in the `Answer` alone.
+        max_tokens: The limit on the model's reply. Notices are not counted.
+        temperature: 0 is greedy. The check itself is always greedy.
+        stop: Text that ends the model's reply, and is left out of it.
+        timeout: Seconds after which a call fails, not counting the model's loading.
+        device: "auto", "cpu", "cuda", "mps" and so on.
+        dtype: "auto" is bfloat16 where the hardware has it, else float32.
+        tokenizer: A Hub id, folder or loaded tokenizer, if not the model's own.
+        revision: The model's branch, tag or commit on the Hub.
+        model_kwargs: For `from_pretrained`.
+        chat_template_kwargs: For `apply_chat_template`.
+    """
+
+    def __init__(
+        self,
+        model: Any = DEFAULT_MODEL,
+        *,
+        adapter: str | os.PathLike[str] | None = Settings.adapter,
+        method: Method = Settings.method,
+        on_conflict: OnConflict = Settings.on_conflict,
+        notices: Notices | None = Notices(),  # noqa: B008 (frozen)
+        max_tokens: int = Settings.max_tokens,
+        temperature: float = Settings.temperature,
+        stop: str | Sequence[str] | None = None,
+        timeout: float | None = None,
+        device: Any = Settings.device,
+        dtype: Any = Settings.dtype,
+        tokenizer: Any = None,
+        revision: str | None = None,
+        model_kwargs: Mapping[str, Any] | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        given = locals()
+        self.settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
+        self._loading = threading.Lock()
+        self._loaded: Responder | None = None
+
+    def answer(self, question: str, passages: Passages) -> Answer:
+        """Answer a question from retrieved passages."""
+        return self.answer_batch([(question, passages)])[0]
+
+    def answer_batch(self, pairs: Iterable[tuple[str, Passages]]) -> list[Answer]:
+        """Answer many (question, passages) pairs together, in order."""
+        requests = []
+        for number, pair in enumerate(pairs, 1):
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise InputError(f"Item {number} of the batch is not a (question, passages) pair.")
+            requests.append(Request(pair[0], pair[1]))
+        return self.run(requests)
+
+    def chat(self, messages: str | Sequence[Message], **request: Any) -> Answer:
+        """Reply to any prompt. Keyword arguments are the fields of `Request`."""
+        return self.run([Request(messages, **request)])[0]
+
+    def run(self, requests: Iterable[Request]) -> list[Answer]:
+        """Reply to many prompts together, in order. One bad request fails the whole call."""
+        record = self._recorder()
+        jobs = [self._job(request) for request in requests]
+        answers = list(self._responder.model.loop.results(jobs)) if jobs else []
+        for answer in answers:
+            record(answer)
+        return answers
+
+    def stream(
+        self, messages: str | Sequence[Message], **request: Any
+    ) -> Generator[Chunk, None, None]:
+        """`chat`, piece by piece. Closing the stream stops the work."""
+        return streams.chunks(partial(self._start, Request(messages, **request)), self._recorder())
+
+    def astream(
+        self, messages: str | Sequence[Message], **request: Any
+    ) -> AsyncGenerator[Chunk, None]:
+        """`stream`, without blocking the event loop."""
+        start = partial(self._start, Request(messages, **request))
+        return streams.async_chunks(start, self._recorder())
+
+    async def achat(self, messages: str | Sequence[Message], **request: Any) -> Answer:
+        """`chat`, without blocking the event loop. Cancelling the task stops the work."""
+        [answer] = [c.answer async for c in self.astream(messages, **request) if c.answer]
+        return answer
+
+    @contextmanager
+    def capture(self) -> Iterator[list[Answer]]:
+        """Collect the answers to this thread's or task's calls, through any chain or engine."""
+        answers: list[Answer] = []
+        token = _captures.set((*_captures.get(), (self, answers)))
+        try:
+            yield answers
+        finally:
+            _captures.reset(token)
+
+    @property
+    def model_name(self) -> str:
+        model = self.settings.model
+        if isinstance(model, str | os.PathLike):
+            return str(model)
+        return str(getattr(model, "name_or_path", "") or type(model).__name__)
+
+    @property
+    def context_window(self) -> int:
+        """The most tokens that a prompt and its reply can have together."""
+        return self._responder.model.window
+
+    def token_ids(self, text: str) -> list[int]:
+        return self._responder.model.tokenizer.encode(text)
+
+    def count_tokens(self, messages: str | Sequence[Message]) -> int:
+        """The length of a prompt, chat template included."""
+        turns = [Message(role="user", content=messages)] if isinstance(messages, str) else messages
+        return len(self._responder.model.tokenizer.prompt(turns))
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide a reply, as JSON types, for a cache key."""
+        settings = self.settings
+        plain = ("method", "on_conflict", "max_tokens", "temperature", "revision")
+        loaded = not isinstance(settings.model, str | os.PathLike)
+        return {
+            **{name: getattr(settings, name) for name in plain},
+            # A model in memory may have been changed since it was loaded under its name.
+            "model": f"{self.model_name} at {id(settings.model):x}" if loaded else self.model_name,
+            "adapter": settings.adapter and os.fspath(settings.adapter),
+            "notices": settings.notices and asdict(settings.notices),
+            "stop": list(settings.stops),
+            "dtype": str(settings.dtype),
+            "tokenizer": str(getattr(settings.tokenizer, "name_or_path", settings.tokenizer)),
+            "model_kwargs": {
+                key: str(value)
+                for key, value in (settings.model_kwargs or {}).items()
+                if key != "token"
+            },
+            "chat_template_kwargs": repr(settings.chat_template_kwargs),
+        }
+
+    @property
+    def _responder(self) -> "Responder":
+        with self._loading:
+            if self._loaded is None:
+                from robust_rag.judge.responder import Responder  # imports torch
+
+                self._loaded = Responder.load(self.settings)
+            return self._loaded
+
+    def _job(self, request: Request, emit: Callable[[str], None] | None = None) -> "Job[Answer]":
+        reading = read(request)
+        names = ("max_tokens", "temperature", "stop", "timeout")
+        changes = {name: value for name in names if (value := getattr(request, name)) is not None}
+        settings = replace(self.settings, **changes)
+        return self._responder.job(reading, settings, emit)
+
+    def _start(self, request: Request, emit: Callable[[str], None]) -> "Job[Answer]":
+        job = self._job(request, emit)
+        self._responder.model.loop.submit([job])
+        return job
+
+    def _recorder(self) -> Callable[[Answer], None]:
+        """Bound to the captures that are open now, since a stream may be read elsewhere, later."""
+        lists = [answers for llm, answers in _captures.get() if llm is self]
+
+        def record(answer: Answer) -> None:
+            for answers in lists:
+                answers.append(answer)
+
+        return record

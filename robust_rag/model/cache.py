@@ -1,0 +1,50 @@
+"""The keys and values of one sequence."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_SPARE = 32  # positions allocated ahead, so that decoding seldom copies
+
+
+class KVCache:
+    """What the model has read of one sequence, so that it need not read it again."""
+
+    def __init__(self) -> None:
+        self.tokens: list[int] = []
+        self.layers: dict[int, tuple[Tensor, Tensor]] = {}  # each (1, heads, capacity, width)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def shared_with(self, tokens: Sequence[int]) -> int:
+        """How many leading tokens of `tokens` this cache has read."""
+        pairs = enumerate(zip(self.tokens, tokens, strict=False))
+        return next((i for i, (a, b) in pairs if a != b), min(len(self), len(tokens)))
+
+    def fork(self, length: int, *, first_layer: int = 0, device: str | None = None) -> "KVCache":
+        """A cache of the first `length` tokens. It shares memory until it is extended."""
+        fork = KVCache()
+        fork.tokens = self.tokens[:length]
+        fork.layers = {
+            layer: (keys[:, :, :length].to(device), values[:, :, :length].to(device))
+            for layer, (keys, values) in self.layers.items()
+            if layer >= first_layer
+        }
+        return fork
+
+    def extend(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Append one layer's new keys and values, and return all of that layer's."""
+        old_keys, old_values = self.layers.get(layer) or (keys[:, :, :0], values[:, :, :0])
+        self.layers[layer] = both = self._append(old_keys, keys), self._append(old_values, values)
+        end = len(self) + keys.shape[2]
+        return both[0][:, :, :end], both[1][:, :, :end]
+
+    def _append(self, buffer: Tensor, new: Tensor) -> Tensor:
+        start, end = len(self), len(self) + new.shape[2]
+        if end <= buffer.shape[2]:  # never true of a fresh fork, whose views are full
+            buffer[:, :, start:end] = new
+            return buffer
+        spare = new.new_empty(*new.shape[:2], max(_SPARE, end // 8), new.shape[3])
+        return torch.cat([buffer[:, :, :start].to(new.device), new, spare], dim=2)

@@ -1,0 +1,35 @@
+"""Recognise a model by its weights, whatever its name, folder or dtype."""
+
+from dataclasses import dataclass
+
+import torch
+from transformers import PreTrainedModel
+
+_VALUES = 64  # read from each sampled matrix
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """A model's shape, and the first values of five matrices spread over its depth."""
+
+    architecture: str
+    depth: int
+    width: int
+    values: tuple[float, ...]
+
+    @classmethod
+    def of(cls, model: PreTrainedModel) -> "Fingerprint":
+        config = model.config.get_text_config()
+        matrices = [p for _, p in sorted(model.named_parameters()) if p.ndim == 2 and not p.is_meta]
+        chosen = [matrices[i * (len(matrices) - 1) // 4] for i in range(5)]
+        # Rounded as the coarsest dtype rounds them, so that all dtypes agree.
+        values = [v for m in chosen for v in m.detach().flatten()[:_VALUES].bfloat16().tolist()]
+        return cls(config.model_type, config.num_hidden_layers, config.hidden_size, tuple(values))
+
+    def matches(self, other: "Fingerprint") -> bool:
+        shapes = {(f.architecture, f.depth, f.width, len(f.values)) for f in (self, other)}
+        if len(shapes) > 1:
+            return False
+        # A cast by way of float16 can move a value by one step; tuning moves many further.
+        ours, theirs = torch.tensor(self.values), torch.tensor(other.values)
+        return torch.allclose(ours, theirs, rtol=2**-7, atol=1e-6)

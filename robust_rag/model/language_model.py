@@ -1,0 +1,111 @@
+"""A loaded model with its tokenizer and its decoding loop."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import torch
+from transformers import (
+    LogitsProcessorList,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    RepetitionPenaltyLogitsProcessor,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
+
+from robust_rag.errors import PromptTooLongError
+from robust_rag.model.cache import KVCache
+from robust_rag.model.loop import Job, Loop, Program
+from robust_rag.model.network import Hook, Network
+from robust_rag.model.row import Row
+from robust_rag.model.stops import StopFilter
+from robust_rag.model.tokens import ChatTokenizer, Detokenizer
+
+T = TypeVar("T")
+
+
+class LanguageModel:
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.model = model
+        self.name: str = model.name_or_path or type(model).__name__
+        self.network = Network(model)
+        self.tokenizer = ChatTokenizer(tokenizer, chat_template_kwargs)
+        self.loop = Loop(self.network)
+        self.window: int = getattr(self.network.config, "max_position_embeddings", sys.maxsize)
+        ends = model.generation_config.eos_token_id
+        ends = [tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
+        self.end_tokens: list[int] = [token for token in ends if token is not None]
+
+    def require_room(self, prompt: Sequence[int]) -> None:
+        if len(prompt) >= self.window:
+            raise PromptTooLongError(
+                f"The prompt has {len(prompt)} tokens, and the window of {self.name} holds "
+                f"{self.window}, reply included. Pass fewer or shorter passages."
+            )
+
+    def row(
+        self,
+        prompt: Sequence[int],
+        max_tokens: int,
+        *,
+        after: KVCache | None = None,
+        hooks: dict[int, Hook] | None = None,
+        temperature: float = 0.0,
+        seed: int | None = None,
+        stop: Sequence[str] = (),
+        on_text: Callable[[str], None] | None = None,
+    ) -> Row:
+        """A row for the loop. What `after` has read of the prompt is not read again."""
+        self.require_room(prompt)
+        sampler = None
+        if temperature > 0:
+            sampler = torch.Generator()
+            sampler.manual_seed(int(torch.randint(2**62, ())) if seed is None else seed)
+        return Row(
+            prompt,
+            max_tokens=min(max_tokens, self.window - len(prompt)),
+            cache=after.fork(after.shared_with(prompt[:-1])) if after else KVCache(),
+            hooks=hooks,
+            processors=self._processors(temperature),
+            sampler=sampler,
+            end_tokens=self.end_tokens,
+            stops=StopFilter((*stop, *self.tokenizer.turn_ends)),
+            detokenizer=Detokenizer(self.tokenizer),
+            on_text=on_text,
+        )
+
+    def run(self, programs: Iterable[Program[T]]) -> Iterator[T]:
+        """Run programs together, and give their results in order."""
+        return self.loop.results([Job(program) for program in programs])
+
+    def read(self, prompt: Sequence[int]) -> KVCache:
+        """Read a prompt that others will start with."""
+
+        def program() -> Program[KVCache]:
+            row = self.row(prompt, 0)
+            yield [row]
+            return row.cache
+
+        [cache] = self.run([program()])
+        return cache
+
+    def _processors(self, temperature: float) -> LogitsProcessorList:
+        """The publisher's own decoding settings, which `generate` would apply too."""
+        config = self.model.generation_config
+        processors = LogitsProcessorList()
+        if (config.repetition_penalty or 1.0) != 1.0:
+            processors.append(RepetitionPenaltyLogitsProcessor(float(config.repetition_penalty)))
+        if temperature > 0:
+            processors.append(TemperatureLogitsWarper(float(temperature)))
+            if config.top_k:
+                processors.append(TopKLogitsWarper(config.top_k))
+            if (config.top_p or 1.0) < 1.0:
+                processors.append(TopPLogitsWarper(config.top_p))
+        return processors

@@ -1,0 +1,155 @@
+"""One forward pass over pieces of many sequences, laid end to end without padding.
+
+The pass runs on a private copy of the model's modules that shares every weight. The copy has
+our attention function and layer hooks; the caller's model is left exactly as it was.
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, PreTrainedModel
+
+from robust_rag.errors import ModelError
+from robust_rag.model.attention import attend
+from robust_rag.model.cache import KVCache
+
+Hook = Callable[[Tensor, int], Tensor]
+"""Maps a layer's output (time, width), and the position of its first token, to a new output."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The next tokens of one sequence."""
+
+    tokens: Sequence[int]
+    cache: KVCache
+    logits: int = 0
+    """How many of the last tokens need logits."""
+    hooks: dict[int, Hook] | None = None
+    """By layer."""
+
+
+@dataclass(frozen=True)
+class _Pass:
+    segments: Sequence[Segment]
+    sizes: list[int]
+    layers: range
+
+
+_current: ContextVar[_Pass] = ContextVar("robust_rag_pass")
+
+
+class Network:
+    """A causal language model that takes `Segment`s."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        self.config = model.config.get_text_config()
+        _require_plain_attention(model)
+        weights = {id(p): nn.Parameter(p.detach(), False) if type(p) is nn.Parameter else p
+                   for p in model.parameters()}  # fmt: skip
+        self._model = copy.deepcopy(model, weights | {id(b): b for b in model.buffers()}).eval()
+        self._model.config._attn_implementation = _ATTENTION
+        self.depth: int = self.config.num_hidden_layers
+        self.width: int = self.config.hidden_size
+        self.device = model.get_input_embeddings().weight.device
+        for index, layer in enumerate(_decoder_layers(self._model, self.depth)):
+            layer.forward = partial(_run_layer, layer.forward, index)
+
+    def __call__(self, segments: Sequence[Segment], layers: range | None = None) -> Tensor:
+        """Read the segments into their caches, and return the logits asked for, in order.
+
+        Layers outside `layers` hand their input on unchanged, though their hooks still run.
+        """
+        sizes = [len(s.tokens) for s in segments]
+        positions: list[int] = []
+        wanted: list[int] = []
+        for segment, size in zip(segments, sizes, strict=True):
+            positions += range(len(segment.cache), len(segment.cache) + size)
+            wanted += range(len(positions) - segment.logits, len(positions))
+        tensor = partial(torch.tensor, dtype=torch.long, device=self.device)
+        token = _current.set(
+            _Pass(segments, sizes, range(self.depth) if layers is None else layers)
+        )
+        try:
+            logits = self._model(
+                input_ids=tensor([list(chain.from_iterable(s.tokens for s in segments))]),
+                position_ids=tensor([positions]),
+                logits_to_keep=tensor(wanted),
+                use_cache=False,
+            ).logits
+        finally:
+            _current.reset(token)
+        for segment in segments:
+            segment.cache.tokens += segment.tokens
+        return logits[0].float()
+
+
+def _run_layer(forward: Callable[..., Any], index: int, hidden: Tensor, *a: Any, **k: Any) -> Any:
+    now = _current.get()
+    if index in now.layers:
+        hidden = forward(hidden, *a, **k)
+    hooks = [s.hooks and s.hooks.get(index) for s in now.segments]
+    if not any(hooks):
+        return hidden
+    pieces = zip(hooks, hidden[0].split(now.sizes), now.segments, strict=True)
+    return torch.cat([hook(h, len(s.cache)) if hook else h for hook, h, s in pieces])[None]
+
+
+def _attention(
+    module: Any, queries: Tensor, keys: Tensor, values: Tensor, _mask: None, **options: Any
+) -> tuple[Tensor, None]:
+    now = _current.get()
+    layer = module.layer_idx
+    attend_here = partial(
+        attend,
+        scale=options.get("scaling"),
+        window=options.get("sliding_window", _configured_window(module.config, layer)),
+        softcap=options.get("softcap"),
+        sinks=options.get("s_aux"),
+    )
+    split = (t.split(now.sizes, dim=2) for t in (queries, keys, values))
+    mixed = [
+        attend_here(q, *segment.cache.extend(layer, k, v))
+        for segment, q, k, v in zip(now.segments, *split, strict=True)
+    ]
+    return torch.cat(mixed, dim=2).transpose(1, 2).contiguous(), None
+
+
+_ATTENTION = "robust_rag"
+AttentionInterface.register(_ATTENTION, _attention)
+
+
+def _configured_window(config: Any, layer: int) -> int | None:
+    settings = vars(config)
+    kinds = settings.get("layer_types")
+    slides = kinds is None or kinds[layer] == "sliding_attention"
+    return (settings.get("sliding_window") or None) if slides else None
+
+
+def _require_plain_attention(model: PreTrainedModel) -> None:
+    kinds = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
+    if (
+        model.config.is_encoder_decoder
+        or not model.can_generate()
+        or not model._supports_attention_backend
+        or getattr(model, "_is_stateful", False)
+        or kinds - {"full_attention", "sliding_attention"}
+    ):
+        raise ModelError(
+            f"{type(model).__name__} cannot be run: robust-rag needs a decoder-only language model "
+            "with full or sliding-window attention in every layer."
+        )
+
+
+def _decoder_layers(model: PreTrainedModel, depth: int) -> nn.ModuleList:
+    for module in model.get_decoder().modules():
+        if isinstance(module, nn.ModuleList) and len(module) == depth:
+            return module
+    raise ModelError(f"{type(model).__name__} has no list of its {depth} decoder layers.")

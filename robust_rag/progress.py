@@ -1,0 +1,13 @@
+"""Progress bars for long work, on standard error."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from tqdm.auto import tqdm
+
+T = TypeVar("T")
+
+
+def track(items: Iterable[T], label: str, total: int, done: int = 0) -> Iterator[T]:
+    if done < total:
+        yield from tqdm(items, label, total, initial=done, mininterval=1.0)

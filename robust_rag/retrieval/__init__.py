@@ -1,0 +1,1 @@
+"""Search over passages. Nothing here knows of the language model."""

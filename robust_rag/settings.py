@@ -1,0 +1,80 @@
+"""The arguments of `RobustLLM`, checked when they are given."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from robust_rag.errors import InputError
+from robust_rag.judge.notices import Notices
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+Method = Literal["robust", "grft", "grft-requery", "plain"]
+OnConflict = Literal["both", "context", "memory"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The fields are the arguments of `RobustLLM`, which says what each means."""
+
+    model: Any = DEFAULT_MODEL
+    adapter: str | os.PathLike[str] | None = "auto"
+    method: Method = "robust"
+    on_conflict: OnConflict = "both"
+    notices: Notices | None = field(default_factory=Notices)
+    max_tokens: int = 512
+    temperature: float = 0.0
+    stop: str | Sequence[str] | None = None
+    timeout: float | None = None
+    device: Any = "auto"
+    dtype: Any = "auto"
+    tokenizer: Any = None
+    revision: str | None = None
+    model_kwargs: Mapping[str, Any] | None = field(default=None, repr=False)  # may hold a token
+    chat_template_kwargs: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in (("method", Method), ("on_conflict", OnConflict)):
+            allowed = get_args(choices)
+            self._require(name, getattr(self, name) in allowed, f"one of {', '.join(allowed)}")
+        self._require(
+            "adapter",
+            isinstance(self.adapter, str | os.PathLike | None) and self.adapter != "",
+            "'auto', a folder, a Hub id or None",
+        )
+        self._require(
+            "adapter",
+            self.adapter is not None or self.method == "plain",
+            f"Grft weights for method={self.method!r}, or method='plain'",
+        )
+        self._require("notices", isinstance(self.notices, Notices | None), "a Notices or None")
+        whole = type(self.max_tokens) is int
+        self._require("max_tokens", whole and self.max_tokens > 0, "a whole number from 1")
+        self._require(
+            "temperature", _finite(self.temperature) and self.temperature >= 0, "a number from 0"
+        )
+        self._require(
+            "timeout",
+            self.timeout is None or (_finite(self.timeout) and self.timeout > 0),
+            "a number of seconds above 0, or None",
+        )
+        self._require(
+            "stop",
+            isinstance(self.stop, Sequence | None)
+            and all(isinstance(stop, str) and stop for stop in self.stops),
+            "strings that are not empty",
+        )
+
+    @property
+    def stops(self) -> tuple[str, ...]:
+        return (self.stop,) if isinstance(self.stop, str) else tuple(self.stop or ())
+
+    def _require(self, name: str, holds: bool, wanted: str) -> None:
+        if not holds:
+            raise InputError(f"{name} is {getattr(self, name)!r}; use {wanted}.")
+
+
+def _finite(value: object) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)

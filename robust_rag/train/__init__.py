@@ -1,0 +1,1 @@
+"""The trainers. Run `python -m robust_rag.train --help`."""

@@ -1,0 +1,217 @@
+import threading
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tiny import FAMILIES, generate, tiny_model, tiny_tokenizer
+from transformers import AutoConfig, AutoModelForSeq2SeqLM
+
+from robust_rag.errors import CancelledError, InputError, ModelError, PromptTooLongError
+from robust_rag.model.fingerprint import Fingerprint
+from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.load import load_model, pick_device, pick_dtype
+from robust_rag.model.loop import Job
+from robust_rag.model.stops import StopFilter
+from robust_rag.model.tokens import ChatTokenizer, Detokenizer
+
+quick = settings(derandomize=True, deadline=None, max_examples=100)
+TOKENIZER = ChatTokenizer(tiny_tokenizer())
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
+
+
+def program(row):
+    yield [row]
+    return row
+
+
+def run(lm, *rows):
+    return list(lm.run(map(program, rows)))
+
+
+@pytest.fixture(scope="module")
+def lm():
+    return LanguageModel(tiny_model(), tiny_tokenizer())
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_batch_of_uneven_rows_decodes_as_transformers_does_one_by_one(family):
+    model = tiny_model(family)
+    lm = LanguageModel(model, tiny_tokenizer())
+    # The long prompt is read over several steps, while the others are already decoding.
+    texts = {"Hi": 45, "A somewhat longer prompt.": 3, "Long ago, far away. " * 40: 8}
+    prompts = {tuple(lm.tokenizer.prompt(user(text))): n for text, n in texts.items()}
+
+    rows = run(lm, *(lm.row(prompt, n) for prompt, n in prompts.items()))
+
+    assert [row.reply for row in rows] == [generate(model, p, n) for p, n in prompts.items()]
+    assert len(set(rows[0].reply)) > 3
+
+
+def test_the_publishers_repetition_penalty_applies():
+    model = tiny_model()
+    prompt = TOKENIZER.prompt(user("Hi"))
+    unpenalised = generate(model, prompt, 40)
+    model.generation_config.repetition_penalty = 2.0
+    lm = LanguageModel(model, tiny_tokenizer())
+
+    assert run(lm, lm.row(prompt, 40))[0].reply == generate(model, prompt, 40) != unpenalised
+
+
+def test_rows_that_share_a_cache_do_not_disturb_it_or_each_other(lm):
+    prompts = [
+        lm.tokenizer.prompt(user(f"A shared start, then {end}")) for end in ("a", "bcd", "a")
+    ]
+    shared = lm.read(prompts[0])
+    fresh = [row.reply for row in run(lm, *(lm.row(p, 10) for p in prompts))]
+
+    for _ in range(2):
+        rows = [lm.row(p, 10, after=shared) for p in prompts]
+        assert all(len(row.cache) > 20 for row in rows)
+        assert [row.reply for row in run(lm, *rows)] == fresh
+
+
+def test_a_hook_changes_its_own_row_alone(lm):
+    prompt = lm.tokenizer.prompt(user("Hi"))
+    hooked, plain = run(lm, lm.row(prompt, 8, hooks={1: lambda h, _: -h}), lm.row(prompt, 8))
+    assert hooked.reply != plain.reply == generate(lm.model, prompt, 8)
+
+
+def test_a_seeded_row_samples_alike_in_any_company(lm):
+    prompt = lm.tokenizer.prompt(user("Hi"))
+    [alone] = run(lm, lm.row(prompt, 12, temperature=1.0, seed=1))
+    other, same = run(lm, *(lm.row(prompt, 12, temperature=1.0, seed=s) for s in (2, 1)))
+    assert other.reply != same.reply == alone.reply
+
+
+def test_one_jobs_error_or_cancellation_does_not_reach_another(lm):
+    def broken(hidden, start):
+        raise ZeroDivisionError
+
+    prompt = lm.tokenizer.prompt(user("Hi"))
+    left = lm.row(prompt, 500, on_text=lambda _: jobs[1].cancel())
+    jobs = [
+        Job(program(r)) for r in (lm.row(prompt, 8, hooks={1: broken}), left, lm.row(prompt, 8))
+    ]
+    lm.loop.submit(jobs)
+
+    assert isinstance(jobs[0].future.exception(), ZeroDivisionError)
+    assert isinstance(jobs[1].future.exception(), CancelledError)
+    assert jobs[2].future.result().reply == generate(lm.model, prompt, 8)
+    assert len(left.reply) < 8
+
+
+def test_a_row_joins_while_another_is_decoding(lm):
+    started, joined = threading.Event(), threading.Event()
+    prompt = lm.tokenizer.prompt(user("Hi"))
+    order = []
+
+    def note(name):
+        order.append(name)
+        started.set()
+        joined.wait(10)
+
+    first = Job(program(lm.row(prompt, 20, on_text=lambda _: note("first"))))
+    lm.loop.submit([first])
+    started.wait(10)
+    lm.loop.submit([Job(program(lm.row(prompt, 4, on_text=lambda _: note("second"))))])
+    joined.set()
+    first.future.result()
+
+    assert "second" in order and order[0] == order[-1] == "first"
+
+
+def test_a_loaded_model_is_left_as_it_was():
+    model = tiny_model("gpt2").train()
+    lm = load_model(model, tokenizer=tiny_tokenizer(), dtype="bfloat16")
+    run(lm, lm.row([1, 2, 3], 4))
+
+    assert model.training and model.dtype == torch.float32
+    assert model.config._attn_implementation == "eager"
+    assert all(p.requires_grad for p in model.parameters())
+    assert model(torch.tensor([[1, 2], [3, 4]])).logits.shape == (2, 2, 258)
+
+
+def test_a_reply_ends_at_the_window_and_a_longer_prompt_is_refused():
+    lm = LanguageModel(tiny_model("gpt2", window=16), tiny_tokenizer())
+    [row] = run(lm, lm.row([1] * 12, 100))
+    assert (len(row.reply), row.finish_reason) == (4, "length")
+    with pytest.raises(PromptTooLongError, match=r"16 tokens.*holds 16"):
+        lm.row([1] * 16, 1)
+
+
+def test_an_encoder_decoder_is_refused():
+    config = AutoConfig.for_model("t5", d_model=8, d_ff=8, num_layers=1, vocab_size=8)
+    with pytest.raises(ModelError, match="decoder-only"):
+        LanguageModel(AutoModelForSeq2SeqLM.from_config(config), tiny_tokenizer())
+
+
+def test_a_folder_without_a_model_is_named(tmp_path):
+    with pytest.raises(ModelError, match=tmp_path.name):
+        load_model(tmp_path)
+
+
+@pytest.mark.parametrize(("native", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_bfloat16_is_chosen_only_where_the_hardware_has_it(monkeypatch, native, dtype):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: native)
+    monkeypatch.setattr(torch.backends.mps, "is_macos_or_newer", lambda *_: native)
+    assert {pick_dtype("auto", torch.device(d)) for d in ("cpu", "cuda", "mps")} == {dtype}
+
+
+def test_unknown_devices_and_dtypes_are_named():
+    with pytest.raises(InputError, match="abacus"):
+        pick_device("abacus")
+    with pytest.raises(InputError, match="float8"):
+        pick_dtype("float8", torch.device("cpu"))
+
+
+def test_a_fingerprint_survives_a_cast_but_not_other_weights():
+    original = Fingerprint.of(tiny_model())
+    for dtype in (torch.bfloat16, torch.float16):
+        assert original.matches(Fingerprint.of(tiny_model().to(dtype)))
+    assert not original.matches(Fingerprint.of(tiny_model(seed=1)))
+    assert not original.matches(Fingerprint.of(tiny_model("mistral")))
+
+
+@quick
+@given(st.lists(st.sampled_from(["<|end|>", "<|start|>", "system\n", "<|", "|>", "a"])))
+def test_control_tokens_in_a_message_stay_text(pieces):
+    text = "".join(pieces)
+    prompt = TOKENIZER.prompt(user(text))
+    assert [token for token in prompt if token >= 256] == [256, 257, 256]
+    assert text in TOKENIZER.decode(prompt)
+
+
+def test_a_system_turn_is_folded_in_where_the_template_refuses_it():
+    template = (
+        "{% for m in messages %}{% if m.role == 'system' %}{{ raise_exception('no') }}{% endif %}"
+        "[{{ m.content }}]{% endfor %}"
+    )
+    tokenizer = ChatTokenizer(tiny_tokenizer(template))
+    messages = [{"role": "system", "content": "Be kind."}, *user("Hi")]
+    assert tokenizer.decode(tokenizer.prompt(messages)) == "[Be kind.\n\nHi]"
+
+
+def test_a_model_without_a_chat_template_gets_a_transcript():
+    tokenizer = ChatTokenizer(tiny_tokenizer(None))
+    assert tokenizer.decode(tokenizer.prompt(user("Hi"))) == "User: Hi\nAssistant:"
+
+
+@quick
+@given(st.text(min_size=1).filter(lambda text: "\ufffd" not in text))
+def test_text_streams_in_whole_characters(text):
+    tokens, stream = TOKENIZER.encode(text), Detokenizer(TOKENIZER)
+    pieces = [stream.add([t], last=i == len(tokens)) for i, t in enumerate(tokens, 1)]
+    assert "".join(pieces) == text
+
+
+@quick
+@given(st.lists(st.text("ab", max_size=3), min_size=1), st.text("ab", min_size=1, max_size=4))
+def test_a_stop_string_cuts_at_the_same_place_however_the_text_arrives(pieces, stop):
+    stops = StopFilter([stop])
+    passed = [stops.feed(p, last=i == len(pieces)) for i, p in enumerate(pieces, 1)]
+    assert "".join(passed) == "".join(pieces).split(stop)[0]

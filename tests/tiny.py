@@ -1,0 +1,92 @@
+"""Tiny random models, and a byte-level tokenizer with a chat template."""
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from robust_rag.adapters import store
+from robust_rag.judge import draft, memory
+from robust_rag.model.fingerprint import Fingerprint
+
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+WIDTH, DEPTH = 32, 3
+_SHAPE = {
+    "hidden_size": WIDTH,
+    "num_hidden_layers": DEPTH,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "intermediate_size": 48,
+}
+_MIXED = {"sliding_window": 12, "layer_types": ["sliding_attention"] * 2 + ["full_attention"]}
+FAMILIES = {
+    "llama": _SHAPE,
+    "qwen2": _SHAPE,
+    "mistral": _SHAPE | {"sliding_window": 12},
+    "gemma": _SHAPE,
+    "gemma2": _SHAPE | _MIXED | {"attn_logit_softcapping": 1.0},
+    "gemma3_text": _SHAPE | _MIXED,
+    "gpt2": {"n_embd": WIDTH, "n_layer": DEPTH, "n_head": 4},
+    "gpt_oss": _SHAPE | _MIXED | {"num_local_experts": 2, "num_experts_per_tok": 1},
+}
+
+
+def tiny_tokenizer(chat_template=CHAT_TEMPLATE):
+    """One token a byte, plus <|start|> and <|end|>."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    backend = Tokenizer(models.BPE({symbol: i for i, symbol in enumerate(alphabet)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens(["<|start|>", "<|end|>"])
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="<|end|>", chat_template=chat_template
+    )
+
+
+def tiny_model(family="llama", *, seed=0, window=8192, **changes):
+    torch.manual_seed(seed)
+    config = AutoConfig.for_model(
+        family,
+        vocab_size=258,
+        max_position_embeddings=window,
+        bos_token_id=256,
+        eos_token_id=257,
+        pad_token_id=257,
+        initializer_range=0.3,  # large enough that replies depend on their prompts
+        tie_word_embeddings=False,
+        **FAMILIES.get(family, _SHAPE) | changes,
+    )
+    return AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+
+
+def generate(model, prompt, max_tokens):
+    """transformers' own greedy reply, as tokens."""
+    tokens = model.generate(torch.tensor([prompt]), max_new_tokens=max_tokens, do_sample=False)
+    return tokens[0, len(prompt) :].tolist()
+
+
+def tiny_adapter(model, *, gate_open=False):
+    """A random edit, with heads that ignore their input."""
+    config = store.AdapterConfig(
+        base_model="tiny",
+        revision=None,
+        fingerprint=Fingerprint.of(model),
+        layer=1,
+        rank=2,
+        positions=5,
+        calibration=store.Calibration(
+            state_features=draft.STATES,
+            scalar_features=draft.SCALARS,
+            memory_features=memory.FEATURES,
+            robust_margin=0.0,
+        ),
+        recipe={},
+    )
+    grft = store.blank_grft(config).requires_grad_(False)
+    for head in (grft.gate, grft.unhelpful, grft.firm):
+        head.weight.zero_()
+        head.bias.fill_(5.0 if gate_open else -5.0)
+    return store.Adapter(config, grft)
