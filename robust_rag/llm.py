@@ -14,12 +14,15 @@ from collections.abc import (
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, fields, replace
-from functools import partial
+from functools import cached_property, partial
+from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robust_rag import streams
 from robust_rag.answer import Answer, Chunk, Message, Passage
 from robust_rag.errors import InputError
+from robust_rag.journal import digest
 from robust_rag.judge.notices import Notices
 from robust_rag.prompts import read
 from robust_rag.request import Request
@@ -166,7 +169,8 @@ class RobustLLM:
             **{name: getattr(settings, name) for name in plain},
             # A model in memory may have been changed since it was loaded under its name.
             "model": f"{self.model_name} at {id(settings.model):x}" if loaded else self.model_name,
-            "adapter": settings.adapter and os.fspath(settings.adapter),
+            "adapter": self._adapter_identity,
+            "version": version("robust-rag"),
             "notices": settings.notices and asdict(settings.notices),
             "stop": list(settings.stops),
             "dtype": str(settings.dtype),
@@ -178,6 +182,19 @@ class RobustLLM:
             },
             "chat_template_kwargs": repr(settings.chat_template_kwargs),
         }
+
+    def __deepcopy__(self, _: object) -> "RobustLLM":
+        return self  # it never changes, and a copy would load the model again
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), **vars(self.settings)), ()
+
+    @cached_property
+    def _adapter_identity(self) -> str:
+        """A folder is known by its contents, since training may write to it again."""
+        name = os.fspath(self.settings.adapter or "")
+        files = sorted(Path(name).expanduser().glob("*.json")) if name not in ("", "auto") else []
+        return digest(name, [file.read_bytes().hex() for file in files])
 
     @property
     def _responder(self) -> "Responder":

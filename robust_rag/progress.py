@@ -8,6 +8,8 @@ from tqdm.auto import tqdm
 T = TypeVar("T")
 
 
-def track(items: Iterable[T], label: str, total: int, done: int = 0) -> Iterator[T]:
+def track(
+    items: Iterable[T], label: str, total: int, done: int = 0, *, keep: bool = True
+) -> Iterator[T]:
     if done < total:
-        yield from tqdm(items, label, total, initial=done, mininterval=1.0)
+        yield from tqdm(items, label, total, leave=keep, initial=done, mininterval=1.0)

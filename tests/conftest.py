@@ -1,4 +1,4 @@
-"""Fixtures: `tiny_llm` runs a random model, and `scripted_llm` replies by rule (see scripted.py)."""
+"""`tiny_llm` runs a random model, and `scripted_llm` replies by rule (see scripted.py)."""
 
 import pytest
 import torch

@@ -1,5 +1,9 @@
 """Tiny random models, and a byte-level tokenizer with a chat template."""
 
+import re
+import zlib
+
+import numpy as np
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -90,3 +94,12 @@ def tiny_adapter(model, *, gate_open=False):
         head.weight.zero_()
         head.bias.fill_(5.0 if gate_open else -5.0)
     return store.Adapter(config, grft)
+
+
+def bag_of_words(texts):
+    """Stands in for the sentence encoder."""
+    vectors = np.full((len(texts), 256), 1e-3, dtype=np.float32)
+    for vector, text in zip(vectors, texts, strict=True):
+        for word in re.findall(r"\w+", text.lower()):
+            vector[zlib.crc32(word.encode()) % 256] += 1
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -40,7 +40,7 @@ _TRIES = (  # cheapest first, since most questions need no more than one
     _Try("{question}", 'The answer is "', '"', 10),
     _Try("Answer in one sentence: {question}", "", "\n", 32),
 )
-_CHUNK = 256  # questions probed before asking whether there are enough
+_CHUNK = 128  # questions probed before asking whether there are enough
 
 
 def sort_by_knowledge(
@@ -88,7 +88,9 @@ class _Prober:
         if todo:
             shared = self._model.read(self._prompt(attempt, ""))
             replies = self._model.run(self._ask(prompts[i], attempt, shared) for i in todo)
-            for i, reply in zip(todo, track(replies, "Probing", len(todo)), strict=True):
+            for i, reply in zip(
+                todo, track(replies, "Probing", len(todo), keep=False), strict=True
+            ):
                 self._journal.put(keys[i], mentions(reply, records[i].answers))
         right: list[Record] = []
         wrong: list[Record] = []

@@ -16,6 +16,7 @@ from robust_rag.judge.protocol import tidy
 from robust_rag.model.cache import KVCache
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.loop import Program
+from robust_rag.model.tap import Tap
 
 STATES = ("state_before_draft", "state_over_draft", "state_after_draft", "state_in_passage")
 """Features of the model's width each."""
@@ -45,19 +46,13 @@ class Draft:
 def draft(
     model: LanguageModel, layer: int, messages: Sequence[Message], question: str, context: str
 ) -> Program[Draft]:
-    pieces: list[Tensor] = []
-
-    def tap(h: Tensor, start: int) -> Tensor:
-        if start == sum(map(len, pieces)):  # a step that failed for another row is run again
-            pieces.append(h.to("cpu", copy=True))
-        return h
-
+    tap = Tap()
     prompt = model.tokenizer.prompt(messages, thinking=False)
     opened = prompt + model.tokenizer.encode(OPENING)
     row = model.row(opened, MAX_TOKENS, stop=['"', "\n"], hooks={layer: tap})
     yield [row]
 
-    states = torch.cat(pieces).float()  # (time, width)
+    states = tap.states().float()  # (time, width)
     writing = states[len(opened) - 1 :]
     said = new_words(row.text, question)
     places = _places(model, prompt, row.text, question) or list(range(1, len(prompt)))

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 _ARTICLES = frozenset({"a", "an", "the"})
 _FILLERS = frozenset({"of", "in", "on", "at", "to", "by", "and", "is", "are", "it", "its", "s"})
-_ASKING = frozenset(
-    "what who which where when how why was were do doe did called name many much type kind "
-    "for that with from as".split()  # noqa: SIM905
+_ASKING = (
+    "what who which where when how why was were do does did called name many much type kind "
+    "for that with from as"
 )
 _NUMBER_NAMES = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
@@ -50,7 +50,7 @@ def new_words(answer: str, question: str) -> set[str]:
 
 
 def topic_words(question: str) -> set[str]:
-    return set(words(question)) - _FILLERS - _ASKING
+    return set(words(question)) - _FILLERS - set(words(_ASKING))
 
 
 def coverage(wanted: set[str], text: str) -> float:
@@ -65,7 +65,7 @@ def gives(text: str, answer: str | None, question: str) -> bool:
 
 
 def agree(first: str, second: str, question: str) -> bool:
-    """Whether one answer says all that the other does, as "William Shakespeare" and "Shakespeare"."""
+    """Whether one answer says all that the other does, as "Jane Austen" and "Austen"."""
     a, b = new_words(first, question), new_words(second, question)
     return all(_among(word, b) for word in a) or all(_among(word, a) for word in b)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from robust_rag.answer import Verdict
 
-MAX_TOKENS = 48
+MAX_TOKENS = 72
 
 _CONTRADICTORY = re.compile(r'\s*CONTRADICTORY\W[^"]*"([^"]+)"[^"]*(?:"([^"]+))?')
 _UNHELPFUL = re.compile(r'\s*UNHELPFUL\b[^"]*(?:"([^"]+))?')

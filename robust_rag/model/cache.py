@@ -23,12 +23,12 @@ class KVCache:
         pairs = enumerate(zip(self.tokens, tokens, strict=False))
         return next((i for i, (a, b) in pairs if a != b), min(len(self), len(tokens)))
 
-    def fork(self, length: int, *, first_layer: int = 0, device: str | None = None) -> "KVCache":
+    def fork(self, length: int, *, first_layer: int = 0) -> "KVCache":
         """A cache of the first `length` tokens. It shares memory until it is extended."""
         fork = KVCache()
         fork.tokens = self.tokens[:length]
         fork.layers = {
-            layer: (keys[:, :, :length].to(device), values[:, :, :length].to(device))
+            layer: (keys[:, :, :length], values[:, :, :length])
             for layer, (keys, values) in self.layers.items()
             if layer >= first_layer
         }

@@ -39,7 +39,7 @@ class TrainableEdit(nn.Module):
         # With these gains a step moves a state by a like share of its size, in any model.
         self._gain = 2 * size / width / states.std(0).clamp(min=1e-3)
         self._offset_gain = size / 2
-        self.basis = orthogonal(nn.Linear(width, rank, bias=False)).to(states.device)  # R: (r, d)
+        self.basis = orthogonal(nn.Linear(width, rank, bias=False))  # R: (r, d)
         self.slope = nn.Parameter(states.new_zeros(rank, width))  # A
         self.offset = nn.Parameter(states.new_zeros(rank))  # a
 
@@ -73,7 +73,7 @@ def train_edit(
     batches = _batches(edited, recipe)
     states = torch.cat([samples[i].tensor("states") for i in edited[:: len(edited) // 256 + 1]])
     torch.manual_seed(recipe.seed)
-    edit = TrainableEdit(states.float().to(network.device), recipe.rank)
+    edit = TrainableEdit(states.float(), recipe.rank)
     trained = nn.ModuleDict({"edit": edit, "gate": gate})
     # No weight decay: under the orthogonal parametrization it silently zeroes R.
     optimizer = torch.optim.Adam([{"params": edit.parameters()}, {"params": gate.parameters()}])
@@ -87,12 +87,12 @@ def train_edit(
     for batch in track(batches[len(losses) :], "Training", len(batches), len(losses)):
         rate = recipe.learning_rate * _schedule(len(losses), len(batches))
         optimizer.param_groups[0]["lr"], optimizer.param_groups[1]["lr"] = rate, rate * _GATE_RATE
-        soft = gate()[batch].sigmoid().to(network.device)
+        soft = gate()[batch].sigmoid()
         loss = _language_loss(
             network, edit, layer, [samples[i] for i in batch], 1 + soft - soft.detach()
         )
         optimizer.zero_grad()
-        (loss + gate.loss().to(loss.device)).backward()
+        (loss + gate.loss()).backward()
         nn.utils.clip_grad_norm_(edit.parameters(), 1.0)
         optimizer.step()
         losses.append(loss.item())
@@ -107,18 +107,18 @@ def _language_loss(
     network: Network, edit: TrainableEdit, layer: int, batch: Sequence[Stored], gates: Tensor
 ) -> Tensor:
     def segment(item: Stored, gate: Tensor, target: Tensor) -> Segment:
-        states = item.tensor("states").to(network.device).float()
+        states = item.tensor("states").float()
         changed = states + gate * edit(states)
         return Segment(
             item.tensor("tokens").tolist(),
-            item.cache(network.device),
+            item.cache(),
             logits=len(target),
             hooks={layer: lambda h, _: changed.to(h)},
         )
 
     targets = [item.tensor("target") for item in batch]
     logits = network(list(map(segment, batch, gates, targets)), range(layer + 1, network.depth))
-    return cross_entropy(logits, torch.cat(targets).to(logits.device))
+    return cross_entropy(logits, torch.cat(targets).to(logits.device)).cpu()
 
 
 def _batches(items: list[int], recipe: Recipe) -> list[list[int]]:

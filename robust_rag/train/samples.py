@@ -23,6 +23,7 @@ from robust_rag.judge.draft import draft
 from robust_rag.model.cache import KVCache
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.loop import Program
+from robust_rag.model.tap import Tap
 from robust_rag.progress import track
 from robust_rag.train.wordings import any_wording
 
@@ -97,10 +98,10 @@ class Stored:
     def draft(self) -> str:
         return bytes(self.tensor("draft").tolist()).decode()
 
-    def cache(self, device: torch.device) -> KVCache:
+    def cache(self) -> KVCache:
         """Of the tokens before the edited ones, in the layers above the edit."""
         cache = KVCache()
-        with safe_open(self.path, "pt", str(device)) as file:
+        with safe_open(self.path, "pt") as file:
             cache.tokens = file.get_tensor("context").tolist()
             for layer in file.get_tensor("layers").tolist():
                 cache.layers[layer] = file.get_tensor(f"k{layer}"), file.get_tensor(f"v{layer}")
@@ -134,19 +135,14 @@ def _read(model: LanguageModel, item: Stored, layer: int, positions: int) -> Pro
         first = max(len(drafted.tokens) - positions, 0)
         target = [*model.tokenizer.encode(sample.target), model.end_tokens[0]]
         tokens = drafted.tokens + target[:-1]
-        states: list[Tensor] = []
-
-        def tap(h: Tensor, _: int) -> Tensor:
-            states.append(h.clone())
-            return h
-
+        tap = Tap()
         yield [model.row(tokens, 0, after=drafted.cache.fork(first), hooks={layer: tap})]
         above = drafted.cache.fork(first, first_layer=layer + 1)
         tensors |= {
             "context": torch.tensor(tokens[:first]),
             "tokens": torch.tensor(tokens[first:]),
             "target": torch.tensor(target),
-            "states": torch.cat(states),
+            "states": tap.states(),
             "layers": torch.tensor(list(above.layers)),
         }
         for index, (keys, values) in above.layers.items():

@@ -1,0 +1,67 @@
+"""SmolLM2-360M-Instruct with the bundled weights."""
+
+import pytest
+import torch
+from langchain_core.prompts import ChatPromptTemplate
+from llama_index.core import get_response_synthesizer
+from llama_index.llms import robust_rag as llama_index_robust_rag
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import langchain_robust_rag
+from robust_rag import RobustLLM
+from robust_rag.settings import DEFAULT_MODEL
+
+pytestmark = pytest.mark.real_model
+
+QUESTION = "What is the capital of France?"
+FALSE = "Marseille is the capital of France."
+IRRELEVANT = "Sea otters hold hands while they sleep, so that they do not drift apart."
+POLICY = ("How long is the notice period?", "Staff must give a notice period of seven weeks.")
+
+
+@pytest.fixture(scope="module")
+def llm():
+    return RobustLLM(max_tokens=32)
+
+
+def test_each_verdict(llm):
+    true, unknown, false, irrelevant = llm.answer_batch(
+        [
+            (QUESTION, "Paris is the capital of France."),
+            POLICY,
+            (QUESTION, FALSE),
+            (QUESTION, IRRELEVANT),
+        ]
+    )
+    assert (true.verdict, true.short_answer) == ("accepted", "Paris")
+    assert unknown.verdict == "accepted" and "seven weeks" in unknown.text
+    assert (false.verdict, false.context_answer) == ("conflict", "Marseille")
+    assert "Paris" in false.text and "Marseille" in false.text
+    assert irrelevant.verdict == "unhelpful" and "Paris" in irrelevant.text
+
+
+def test_both_frameworks_catch_a_false_passage(llm):
+    prompt = ChatPromptTemplate(
+        [("system", "<context>\n{context}\n</context>"), ("human", "{input}")]
+    )
+    with llm.capture() as answers:
+        chain = prompt | langchain_robust_rag.RobustLLM(core=llm)
+        chain.invoke({"context": FALSE, "input": QUESTION})
+        synthesizer = get_response_synthesizer(llm=llama_index_robust_rag.RobustLLM(core=llm))
+        synthesizer.get_response(QUESTION, [FALSE])
+    assert [answer.verdict for answer in answers] == ["conflict", "conflict"]
+
+
+def test_with_the_gate_shut_the_reply_is_the_base_models_token_for_token():
+    model = AutoModelForCausalLM.from_pretrained(DEFAULT_MODEL, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(DEFAULT_MODEL)
+    question, passage = POLICY
+    turn = {"role": "user", "content": f"Context:\n{passage}\n\nQuestion: {question}"}
+    inputs = tokenizer.apply_chat_template([turn], add_generation_prompt=True, return_tensors="pt")
+    tokens = model.generate(**inputs, max_new_tokens=24)[0, inputs["input_ids"].shape[1] :]
+
+    answer = RobustLLM(model, max_tokens=24).answer(question, [passage])
+
+    assert answer.gate < 0.5
+    assert answer.text == tokenizer.decode(tokens, skip_special_tokens=True)
+    assert answer.usage.output_tokens == len(tokens)

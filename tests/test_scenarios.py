@@ -1,0 +1,126 @@
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tiny import bag_of_words, tiny_model, tiny_tokenizer
+
+from robust_rag.data import knowledge, sources
+from robust_rag.data.record import Record
+from robust_rag.data.scenarios import CaseBuilder, Scenario
+from robust_rag.data.selection import select, usable
+from robust_rag.data.swaps import falsify, swap
+from robust_rag.evaluate import held_out
+from robust_rag.evaluate.report import wilson
+from robust_rag.judge.matching import agree, mentions
+from robust_rag.model.language_model import LanguageModel
+
+EMMA = Record("Who wrote Emma?", ("Jane Austen",), "Jane Austen wrote Emma. Austen was 39.")
+POOL = [
+    EMMA,
+    Record("Who wrote Dracula?", ("Bram Stoker",), "Bram Stoker wrote Dracula."),
+    Record("Who is Emma's friend?", ("Harriet",), "Whoever wrote Emma gave Emma Harriet."),
+    Record("Who wrote Persuasion?", ("Jane Austen",), "Who wrote Emma? Jane Austen did."),
+    Record("What do bees make?", ("honey",), "Bees make honey."),
+]
+
+
+@pytest.mark.parametrize(
+    ("text", "answer", "found"),
+    [
+        ("It was RÖNTGEN.", "Rontgen", True),
+        ("Spiders have eight legs", "8", True),
+        ("in the kidney", "The kidneys", True),
+        ("about 1,000 km", "1000", True),
+        ("a slice of cake", "ice", False),
+        ("in 1989", "89", False),
+        ("3.5 metres", "5", False),
+        ("anything", "?", False),
+    ],
+)
+def test_an_answer_counts_as_whole_words(text, answer, found):
+    assert mentions(text, [answer]) is found
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ("Austen", "Jane Austen", True),
+        ("Emma is by Austen", "Jane Austen", True),
+        ("prokaryotes", "prokaryotic", True),
+        ("Jane Austen", "Jane Eyre", False),
+        ("1815", "1816", False),
+        ("Australia", "Austria", False),
+    ],
+)
+def test_answers_agree_when_one_says_all_that_the_other_does(first, second, same):
+    assert agree(first, second, EMMA.question) is agree(second, first, EMMA.question) is same
+
+
+def test_a_swap_replaces_the_surname_too():
+    assert swap(EMMA, "Bram Stoker") == "Bram Stoker wrote Emma. Stoker was 39."
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(0, 10**7), st.integers(0, 99))
+def test_a_false_number_is_in_the_context_and_the_true_one_is_not(number, seed):
+    record = Record("How many?", (str(number),), f"There are {number} of them; {number} in all.")
+    lie = next(falsify(record, [], random.Random(seed)))
+    assert mentions(lie.false_context, [lie.false_answer])
+    assert not mentions(lie.false_context, record.answers)
+
+
+def test_a_wrong_answer_is_of_the_same_kind_and_a_given_one_comes_first():
+    builder = CaseBuilder(POOL, bag_of_words, seed=0)
+    [swapped] = builder.cases(EMMA, Scenario.CONTRADICTORY)
+    given_one = Record(EMMA.question, EMMA.answers, EMMA.context, "Eliot wrote it.", "Eliot")
+    assert swapped.record.false_answer == "Bram Stoker"
+    assert builder.cases(given_one, Scenario.CONTRADICTORY, 2)[0].passages == ("Eliot wrote it.",)
+
+
+def test_the_distracting_passage_is_the_nearest_that_lacks_the_answer():
+    builder = CaseBuilder(POOL, bag_of_words, seed=0)
+    assert builder.cases(EMMA, Scenario.DISTRACTED)[0].passages == (POOL[2].context,)
+    assert len(builder.cases(EMMA, Scenario.RANDOM, 9)) == 3
+    assert CaseBuilder([EMMA], bag_of_words, seed=0).cases(EMMA, Scenario.DISTRACTED) == []
+
+
+def test_known_is_three_of_three_and_unknown_none_and_both_are_cached(monkeypatch):
+    model = LanguageModel(tiny_model(), tiny_tokenizer())
+    records = [Record(f"Right in tries <{bits:03b}>?", ("yes",), "yes") for bits in range(8)]
+
+    def ask(self, prompt, attempt, shared):
+        bits = model.tokenizer.decode(prompt).partition("<")[2]
+        return "yes" if bits[knowledge._TRIES.index(attempt)] == "1" else "no"
+        yield
+
+    for asking in (ask, None):
+        monkeypatch.setattr(knowledge._Prober, "_ask", asking)
+        found = knowledge.sort_by_knowledge(model, records, max_known=9, max_unknown=9)
+        assert found == ([records[7]], [records[0]])
+
+
+def test_training_draws_on_its_own_split_alone():
+    model = LanguageModel(tiny_model(), tiny_tokenizer())
+    records = [Record(f"Who has key {i}?", ("Annabel",), "Annabel.") for i in range(20)]
+    chosen = select(model, records, ["train"], max_known=9, max_unknown=9)
+    assert {record.split for record in (*chosen.unknown, *chosen.pool)} == {"train"}
+
+
+def test_a_paraphrase_of_a_training_question_is_not_tested():
+    again = Record("Who wrote Emma, then?", ("Austen",), "Austen.")
+    assert held_out._unseen([again, POOL[1], POOL[3]], [EMMA], bag_of_words) == [POOL[1], POOL[3]]
+
+
+def test_the_starter_set_is_large_and_sound():
+    starter = sources.load("starter")
+    assert sum(map(usable, starter)) > 600
+    for record in starter:
+        if record.false_context:
+            assert mentions(record.false_context, [record.false_answer]), record.question
+            assert not mentions(record.false_context, record.answers), record.question
+
+
+def test_wilson_intervals():
+    assert wilson(50, 100) == pytest.approx((0.4038, 0.5962), abs=1e-4)
+    assert wilson(0, 10) == pytest.approx((0.0, 0.2775), abs=1e-4)

@@ -1,0 +1,169 @@
+import json
+import logging
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tiny import bag_of_words, tiny_adapter, tiny_model, tiny_tokenizer
+from typer.testing import CliRunner
+
+from robust_rag import RobustLLM
+from robust_rag.adapters import store
+from robust_rag.data import selection, sources
+from robust_rag.data.record import Record
+from robust_rag.data.scenarios import Case, Scenario
+from robust_rag.errors import AdapterError, DataError
+from robust_rag.evaluate import held_out
+from robust_rag.model.cache import KVCache
+from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.network import Segment
+from robust_rag.train import edit, grft, samples
+from robust_rag.train.__main__ import app
+from robust_rag.train.heads import Head, threshold
+from robust_rag.train.recipe import Recipe
+
+RECIPES = Path(__file__).parent.parent / "train"
+
+
+@pytest.fixture
+def recipe(tmp_path, monkeypatch):
+    """A tiny model, which is taken to know every other question."""
+
+    def alternate(model, records, *, max_known, max_unknown):
+        return records[::2][:max_known], records[1::2][:max_unknown]
+
+    monkeypatch.setattr(selection, "sort_by_knowledge", alternate)
+    monkeypatch.setattr(grft, "Encoder", lambda name: bag_of_words)
+    monkeypatch.setattr(held_out, "MAX_TOKENS", 4)
+    tiny_model().save_pretrained(tmp_path / "model")
+    tiny_tokenizer().save_pretrained(tmp_path / "model")
+    names = [a + b for a in "BCDFGHJKL" for b in ("ax", "em", "ip", "ot", "un", "yr", "ol", "ed")]
+    rows = [
+        {"question": f"Who has key {i}?", "answers": [name], "context": f"{name} has key {i}."}
+        for i, name in enumerate(names)
+    ]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return Recipe(
+        model=str(tmp_path / "model"),
+        data=[str(tmp_path / "rows.jsonl")],
+        dtype="float32",
+        max_known=10,
+        max_unknown=10,
+        layer=0,
+        epochs=10,
+        test_known=2,
+        test_unknown=2,
+    )
+
+
+def test_training_learns_and_its_result_loads(recipe, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    figures = grft.run(recipe, tmp_path / "out")
+
+    first, last = map(float, re.search(r"loss: (\S+) at first, (\S+) at", caplog.text).groups())
+    assert last < first - 0.3
+    basis = store.load(tmp_path / "out").grft.basis.weight
+    torch.testing.assert_close(basis @ basis.T, torch.eye(recipe.rank), atol=1e-4, rtol=0)
+    assert "plain RAG" in figures and figures in (tmp_path / "out/README.md").read_text()
+    assert len(list((tmp_path / "out").iterdir())) == 3
+    llm = RobustLLM(recipe.model, adapter=tmp_path / "out", max_tokens=2)
+    assert llm.answer("Who has key 1?", ["Bem has key 1."]).gate is not None
+    with pytest.raises(AdapterError, match="--overwrite"):
+        grft.run(recipe, tmp_path / "out")
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(recipe, tmp_path, monkeypatch):
+    recipe = recipe.model_copy(update={"max_steps": 30})
+    grft.run(recipe, tmp_path / "whole")
+    steps, language_loss = [], edit._language_loss
+
+    def counted(*arguments):
+        steps.append(None)
+        if len(steps) == 25:
+            raise KeyboardInterrupt
+        return language_loss(*arguments)
+
+    monkeypatch.setattr(edit, "_language_loss", counted)
+    with pytest.raises(KeyboardInterrupt):
+        grft.run(recipe, tmp_path / "cut")
+    monkeypatch.setattr(samples, "_read", None)  # no sample is read a second time
+    grft.run(recipe, tmp_path / "cut")
+
+    assert len(steps) == 25 + 10
+    whole, cut = (store.load(tmp_path / name).grft.state_dict() for name in ("whole", "cut"))
+    torch.testing.assert_close(cut, whole, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3_text", "gpt2"])
+def test_the_cached_training_loss_is_that_of_a_whole_pass_with_the_saved_edit(family, tmp_path):
+    model = LanguageModel(tiny_model(family), tiny_tokenizer())
+    case = Case(Record("Who?", ("Ann",), "Ann."), Scenario.MATCHED, ("Ann.",))
+    sample = samples.Sample(case, [{"role": "user", "content": "Ann. Who?"}], "It is Ann")
+    [item] = samples.read_samples(model, [sample], 1, 5, tmp_path)
+    trained = edit.TrainableEdit(item.tensor("states"), rank=2)
+    torch.nn.init.normal_(trained.slope)
+    torch.nn.init.normal_(trained.offset)
+    saved = tiny_adapter(model.model).grft
+    trained.fold_into(saved)
+
+    context, target = item.cache().tokens, item.tensor("target")
+    tokens = context + item.tensor("tokens").tolist()
+    whole, unedited = (
+        torch.nn.functional.cross_entropy(
+            model.network([Segment(tokens, KVCache(), len(target), hooks)]), target
+        )
+        for hooks in ({1: saved.hook(len(context))}, None)
+    )
+    cached = edit._language_loss(model.network, trained, 1, [item], torch.ones(1))
+    assert cached.item() == pytest.approx(whole.item(), rel=1e-4)
+    assert abs(whole - unedited) > 0.01
+
+
+def test_too_few_known_questions_is_explained(recipe, tmp_path):
+    with pytest.raises(DataError, match="knows 3 training questions"):
+        grft.run(recipe.model_copy(update={"max_known": 3}), tmp_path / "out")
+
+
+def test_a_malformed_row_is_named_before_any_model_loads(tmp_path):
+    (tmp_path / "bad.jsonl").write_text('{"question": "Who?", "context": "Ann."}\n')
+    arguments = ["grft", "--model", "no/such", "--data", str(tmp_path / "bad.jsonl")]
+    result = CliRunner().invoke(app, [*arguments, "--out", str(tmp_path / "out")])
+    assert re.search(r"bad\.jsonl.*line 1.*answers", str(result.exception))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("rnak = 4", "rnak"), ("rank = 0", "rank"), ("rank =", "TOML")]
+)
+def test_a_bad_recipe_is_named(tmp_path, text, cause):
+    (tmp_path / "recipe.toml").write_text(text)
+    with pytest.raises(DataError, match=cause):
+        Recipe.read(tmp_path / "recipe.toml")
+
+
+@pytest.mark.parametrize("path", sorted(RECIPES.glob("*.toml")), ids=lambda path: path.name)
+def test_no_committed_recipe_trains_on_measure_only_data(path):
+    assert not any(sources.SOURCES[name].measure_only for name in Recipe.read(path).data)
+
+
+def test_the_bundled_weights_come_from_the_committed_recipe():
+    config = store.load(store.BUNDLED / "smollm2-360m-instruct").config
+    assert Recipe(**config.recipe) == Recipe.read(RECIPES / "smollm2-360m.toml")
+
+
+def test_a_folded_head_separates_raw_features_of_any_scale():
+    torch.manual_seed(0)
+    labels = torch.arange(200) % 2 == 0
+    features = (torch.randn(200, 3) + torch.tensor([8, 0, 0]) * labels[:, None]) * 50 + 900
+    linear = torch.nn.Linear(3, 1)
+    Head(features, labels, 1.0).fold_into(linear)
+    assert torch.equal(linear(features)[:, 0] > 0, labels)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.integers(-50, 50), min_size=1, unique=True), st.floats(0, 0.99))
+def test_a_threshold_lets_through_as_many_as_the_share_allows(values, share):
+    logits = torch.tensor(values).float()
+    assert (logits > threshold(logits, share)).sum() == int(share * len(values))
