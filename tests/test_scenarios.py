@@ -61,6 +61,23 @@ def test_a_swap_replaces_the_surname_too():
     assert swap(EMMA, "Bram Stoker") == "Bram Stoker wrote Emma. Stoker was 39."
 
 
+@pytest.mark.parametrize(
+    ("truth", "context", "lie", "fits"),
+    [
+        ("Kent", "It is Kent.", "Devon", True),
+        ("Kent", "It is Kent.", "Kentucky", False),
+        ("nuclear fission", "It is nuclear fission.", "nuclear fusion", True),
+        ("sun", "It is the sun.", "solar panel", False),
+        ("leaves", "It is leaves.", "bark", False),
+        ("evaporation", "It is evaporation.", "erosion", True),
+        ("evaporation", "It is evaporation: water evaporates.", "erosion", False),
+    ],
+)
+def test_a_lie_is_shaped_like_the_truth_and_leaves_no_trace_of_it(truth, context, lie, fits):
+    record = Record("Which is it?", (truth,), context)
+    assert bool(list(falsify(record, [lie], random.Random(0)))) is fits
+
+
 @settings(derandomize=True, deadline=None)
 @given(st.integers(0, 10**7), st.integers(0, 99))
 def test_a_false_number_is_in_the_context_and_the_true_one_is_not(number, seed):

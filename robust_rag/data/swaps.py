@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from robust_rag.data.record import Record
-from robust_rag.judge.matching import agree, mentions
+from robust_rag.judge.matching import agree, mentions, new_words, words
 
 _NUMBER = re.compile(r"\d+")
+_PLURAL = re.compile(r"[^isu]s$")
 
 
 def falsify(record: Record, candidates: Iterable[str], rng: random.Random) -> Iterator[Record]:
@@ -23,9 +24,12 @@ def falsify(record: Record, candidates: Iterable[str], rng: random.Random) -> It
             _shape(lie) != _shape(truth)
             or mentions(f"{record.question}\n{record.context}", [lie])
             or any(agree(lie, answer, record.question) for answer in record.answers)
+            or _akin(new_words(lie, truth), new_words(truth, lie))
         ):
             continue
-        if context := swap(record, lie):
+        context = swap(record, lie)
+        # With "evaporation" gone, "evaporates" would still give the right answer.
+        if context and not _akin(_giveaways(truth, lie, record), set(words(context))):
             yield replace(record, false_context=context, false_answer=lie)
 
 
@@ -49,8 +53,23 @@ def _cased(lie: str, original: str) -> str:
     return lie[:1].upper() + lie[1:] if original[:1].isupper() else lie
 
 
-def _shape(answer: str) -> tuple[bool, bool, bool]:
-    return bool(_NUMBER.search(answer)), answer[:1].isupper(), len(answer.split()) > 3
+def _shape(answer: str) -> tuple[bool, bool, bool, int]:
+    """A number or not, a name or not, a plural or not, and one word, a few or many."""
+    name, length = answer[:1].isupper(), len(words(answer))
+    plural = not name and bool(_PLURAL.search(answer))
+    return bool(_NUMBER.search(answer)), name, plural, (length > 1) + (length > 3)
+
+
+def _giveaways(truth: str, lie: str, record: Record) -> set[str]:
+    """The word that alone tells the truth from the lie, if there is just one."""
+    own = new_words(truth, f"{lie} {record.question}")
+    return own if len(own) == 1 else set()
+
+
+def _akin(first: set[str], second: set[str]) -> bool:
+    """Whether a word of each has the same root, as "Kent" and "Kentucky"."""
+    roots = [(a, b, max(4, min(len(a), len(b)) - 3)) for a in first for b in second]
+    return any(a.isalpha() and len(a) >= size and a[:size] == b[:size] for a, b, size in roots)
 
 
 def _shifted(answer: str, rng: random.Random) -> str:

@@ -83,7 +83,9 @@ def outcomes(
     responder = Responder(judge.model, judge)
     weights = [tensor.flatten().tolist() for tensor in judge.grft.state_dict().values()]
     adapter = digest(judge.config.model_dump(mode="json"), weights)
-    wanted = {digest(adapter, p, asdict(case)): (case, p) for p in prompts for case in cases}
+    # Scenario by scenario, so that a question's closed-book answer is ready when it comes again.
+    ordered = sorted(cases, key=lambda case: case.scenario)
+    wanted = {digest(adapter, p, asdict(case)): (case, p) for p in prompts for case in ordered}
 
     def answer(case: Case, prompt: PromptName) -> Program[dict[str, dict[str, Any]]]:
         try:

@@ -43,19 +43,31 @@ class Draft:
     """`STATES`, then `SCALARS`, in one vector."""
 
 
+def read_preamble(model: LanguageModel) -> KVCache:
+    """What the chat template puts before a user's words, such as a default system turn."""
+    return model.read(model.tokenizer.prompt([Message(role="user", content="")], thinking=False))
+
+
 def draft(
-    model: LanguageModel, layer: int, messages: Sequence[Message], question: str, context: str
+    model: LanguageModel,
+    layer: int,
+    preamble: KVCache,
+    messages: Sequence[Message],
+    question: str,
+    context: str,
 ) -> Program[Draft]:
     tap = Tap()
     prompt = model.tokenizer.prompt(messages, thinking=False)
     opened = prompt + model.tokenizer.encode(OPENING)
-    row = model.row(opened, MAX_TOKENS, stop=['"', "\n"], hooks={layer: tap})
+    row = model.row(opened, MAX_TOKENS, after=preamble, stop=['"', "\n"], hooks={layer: tap})
+    fresh = opened[len(row.cache) :]
     yield [row]
 
-    states = tap.states().float()  # (time, width)
-    writing = states[len(opened) - 1 :]
+    states = tap.states().float()  # (time, width), from the first fresh token on
+    writing = states[len(fresh) - 1 :]
     said = new_words(row.text, question)
-    places = _places(model, prompt, row.text, question) or list(range(1, len(prompt)))
+    given = fresh[: len(prompt) - len(opened)]
+    places = _places(model, given, row.text, question) or list(range(1, len(given)))
     scalars = [
         coverage(topic_words(question), context),
         coverage(said, context),

@@ -24,6 +24,7 @@ class Judge:
         self.model = model
         self.config = adapter.config
         self.grft = adapter.grft
+        self.preamble = draft.read_preamble(model)
         self.recaller = memory.Recaller(model)
         self.room = self.room_for(model)
 
@@ -58,7 +59,12 @@ class Inquiry:
         judge, grft = self._judge, self._judge.grft
         drafted = self._draft = self._draft or (
             yield from draft.draft(
-                judge.model, judge.config.layer, self._messages, self._question, self._context
+                judge.model,
+                judge.config.layer,
+                judge.preamble,
+                self._messages,
+                self._question,
+                self._context,
             )
         )
         margin = judge.config.calibration.robust_margin if method == "robust" else 0.0

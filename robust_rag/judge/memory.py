@@ -8,6 +8,7 @@ from torch import Tensor
 from robust_rag.answer import Message
 from robust_rag.judge.matching import coverage, new_words
 from robust_rag.judge.protocol import tidy
+from robust_rag.judge.recent import Recent
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.loop import Program
 from robust_rag.model.row import Row
@@ -44,17 +45,23 @@ class Memory:
 
 
 class Recaller:
-    """Asks a question closed-book, in two wordings."""
+    """Asks a question closed-book, in two wordings. Only the decoding thread uses it."""
 
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
         self._quiz = model.read(self._prompt(_QUIZ, "")[: model.window - 1])
+        self._recent: Recent[Memory] = Recent()
 
     def recall(self, question: str) -> Program[Memory]:
+        memory = self._recent.get(question) or (yield from self._ask(question))
+        self._recent.put(question, memory)
+        return memory
+
+    def _ask(self, question: str) -> Program[Memory]:
         prompt = self._prompt(f"Question: {question}", OPENING)
         # A sentence ends at a full stop before a common opener; "J. K. Rowling" goes on.
         stops = ["\n", *(f". {word} " for word in ("The", "It", "This", "They", "He", "She", "In"))]
-        full = self._model.row(prompt, _SENTENCE_TOKENS, stop=stops)
+        full = self._model.row(prompt, _SENTENCE_TOKENS, stop=stops, after=self._quiz)
         quiz = self._model.row(
             self._prompt(_QUIZ + question, "A:"), _SHORT_TOKENS, stop=["\n"], after=self._quiz
         )

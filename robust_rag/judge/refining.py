@@ -1,14 +1,11 @@
 """Refine steps: a framework shows one chunk at a time, with the answer so far as plain text."""
 
-from collections import OrderedDict
 from dataclasses import dataclass, replace
 
 from robust_rag.answer import Message, Verdict
-from robust_rag.journal import digest
+from robust_rag.judge.recent import Recent
 from robust_rag.judge.rules import Finding
 from robust_rag.prompts import Reading, rag_messages
-
-_KEPT = 4096
 
 
 @dataclass(frozen=True)
@@ -28,19 +25,15 @@ class RecentAnswers:
     """
 
     def __init__(self) -> None:
-        self._answers: OrderedDict[str, Earlier] = OrderedDict()
+        self._answers: Recent[Earlier] = Recent()
 
     def add(self, question: str, text: str, earlier: Earlier) -> None:
-        key = digest(question, text.strip())
-        self._answers[key] = earlier
-        self._answers.move_to_end(key)
-        if len(self._answers) > _KEPT:
-            self._answers.popitem(last=False)
+        self._answers.put((question, text.strip()), earlier)
 
     def find(self, question: str, text: str) -> Earlier:
         """An answer from elsewhere is taken to come from documents that were not checked."""
         foreign = Earlier(Finding(Verdict.UNCHECKED, "the chunk adds nothing"), text, None)
-        return self._answers.get(digest(question, text.strip()), foreign)
+        return self._answers.get((question, text.strip())) or foreign
 
 
 def combine(earlier: Finding, now: Finding) -> Finding:

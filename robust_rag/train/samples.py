@@ -19,7 +19,7 @@ from robust_rag.data.scenarios import Case, CaseBuilder, Scenario
 from robust_rag.data.selection import Selection
 from robust_rag.journal import digest
 from robust_rag.judge import protocol
-from robust_rag.judge.draft import draft
+from robust_rag.judge.draft import draft, read_preamble
 from robust_rag.model.cache import KVCache
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.loop import Program
@@ -117,16 +117,19 @@ def read_samples(
         for s in samples
     ]
     todo = [item for item in stored if not item.path.exists()]
-    finished = model.run(_read(model, item, layer, positions) for item in todo)
+    preamble = read_preamble(model)
+    finished = model.run(_read(model, preamble, item, layer, positions) for item in todo)
     for _ in track(finished, "Reading samples", len(stored), len(stored) - len(todo)):
         pass
     return stored
 
 
-def _read(model: LanguageModel, item: Stored, layer: int, positions: int) -> Program[None]:
+def _read(
+    model: LanguageModel, preamble: KVCache, item: Stored, layer: int, positions: int
+) -> Program[None]:
     sample = item.sample
     question = sample.case.record.question
-    drafted = yield from draft(model, layer, sample.messages, question, sample.context)
+    drafted = yield from draft(model, layer, preamble, sample.messages, question, sample.context)
     tensors = {
         "features": drafted.features,
         "draft": torch.tensor(list((drafted.answer or "").encode()), dtype=torch.uint8),
