@@ -37,6 +37,8 @@ Passages = str | Passage | Sequence[str | Passage]
 _captures: ContextVar[tuple[tuple["RobustLLM", list[Answer]], ...]] = ContextVar(
     "robust_rag_captures", default=()
 )
+# A refine step gets the answer so far as text. Without a notice, only this tells its verdict.
+_previous: ContextVar[Answer | None] = ContextVar("robust_rag_previous", default=None)
 
 
 class RobustLLM:
@@ -48,7 +50,7 @@ class RobustLLM:
         model: A Hub id, a folder, or a loaded transformers model, which is never moved or cast.
         adapter: Grft weights: "auto" for those bundled for this model, a folder or a Hub id.
         method: "robust", the paper's "grft" and "grft-requery", or "plain" for no check.
-        on_conflict: Show "both" answers, reply from the "context" alone, or prefer "memory".
+        on_conflict: Show "both" answers, the "context"'s with no notice, or prefer "memory".
         notices: The sentences added to a reply. None leaves verdicts in the `Answer` alone.
         max_tokens: The limit on the model's reply. Notices are not counted.
         temperature: 0 is greedy. The check itself is always greedy.
@@ -101,12 +103,19 @@ class RobustLLM:
 
     def chat(self, messages: str | Sequence[Message], **request: Any) -> Answer:
         """Reply to any prompt. Keyword arguments are the fields of `Request`."""
-        return self.run([Request(messages, **request)])[0]
+        return self.run([_request(messages, request)])[0]
 
     def run(self, requests: Iterable[Request]) -> list[Answer]:
         """Reply to many prompts together, in order. One bad request fails the whole call."""
         record = self._recorder()
-        jobs = [self._job(request) for request in requests]
+        batch, jobs = list(requests), []
+        for number, request in enumerate(batch, 1):
+            try:
+                jobs.append(self._job(request))
+            except InputError as error:
+                if len(batch) == 1:
+                    raise
+                raise type(error)(f"Item {number} of the batch: {error}") from error
         answers = list(self._responder.model.loop.results(jobs)) if jobs else []
         for answer in answers:
             record(answer)
@@ -116,13 +125,14 @@ class RobustLLM:
         self, messages: str | Sequence[Message], **request: Any
     ) -> Generator[Chunk, None, None]:
         """`chat`, piece by piece. Closing the stream stops the work."""
-        return streams.chunks(partial(self._start, Request(messages, **request)), self._recorder())
+        start = partial(self._start, _request(messages, request))
+        return streams.chunks(start, self._recorder())
 
     def astream(
         self, messages: str | Sequence[Message], **request: Any
     ) -> AsyncGenerator[Chunk, None]:
         """`stream`, without blocking the event loop."""
-        start = partial(self._start, Request(messages, **request))
+        start = partial(self._start, _request(messages, request))
         return streams.async_chunks(start, self._recorder())
 
     async def achat(self, messages: str | Sequence[Message], **request: Any) -> Answer:
@@ -210,7 +220,7 @@ class RobustLLM:
         names = ("max_tokens", "temperature", "stop", "timeout")
         changes = {name: value for name in names if (value := getattr(request, name)) is not None}
         settings = replace(self.settings, **changes)
-        return self._responder.job(reading, settings, emit)
+        return self._responder.job(reading, settings, emit, _previous.get())
 
     def _start(self, request: Request, emit: Callable[[str], None]) -> "Job[Answer]":
         job = self._job(request, emit)
@@ -222,7 +232,20 @@ class RobustLLM:
         lists = [answers for llm, answers in _captures.get() if llm is self]
 
         def record(answer: Answer) -> None:
+            _previous.set(answer)
             for answers in lists:
                 answers.append(answer)
 
         return record
+
+
+def _request(messages: str | Sequence[Message], options: dict[str, Any]) -> Request:
+    """With its own copy of the lists, since a stream reads them later."""
+    known = [field.name for field in fields(Request) if field.name != "messages"]
+    if unknown := sorted(options.keys() - known):
+        raise InputError(f"A call does not take {unknown[0]!r}; it takes {', '.join(known)}.")
+    return Request(_own(messages), **{name: _own(value) for name, value in options.items()})
+
+
+def _own(value: Any) -> Any:
+    return list(value) if isinstance(value, list) else value

@@ -44,9 +44,14 @@ async def async_chunks(
         with suppress(RuntimeError):  # the reader's event loop has closed
             loop.call_soon_threadsafe(pieces.put_nowait, piece)
 
-    starting = asyncio.ensure_future(asyncio.to_thread(start, put))  # may load the model
+    started: Future[Running] = Future()
+
+    def begin() -> Running:  # on another thread, since it may load the model
+        started.set_result(start(put))
+        return started.result()
+
     try:
-        job = await asyncio.shield(starting)
+        job = await asyncio.to_thread(begin)
         job.future.add_done_callback(lambda _: put(None))
         while (piece := await pieces.get()) is not None:
             if piece:
@@ -54,12 +59,4 @@ async def async_chunks(
         record(job.future.result())
         yield Chunk("", job.future.result())
     finally:
-        if starting.done():
-            _cancel(starting)
-        else:
-            starting.add_done_callback(_cancel)
-
-
-def _cancel(started: asyncio.Future[Running]) -> None:
-    if not started.cancelled() and started.exception() is None:
-        started.result().cancel()
+        started.add_done_callback(lambda done: done.result().cancel())

@@ -4,7 +4,6 @@ import asyncio
 import pickle
 import runpy
 import sys
-from contextlib import suppress
 
 import llama_index.llms.robust_rag as package
 import pytest
@@ -46,6 +45,7 @@ def fresh_settings(monkeypatch):
     """LlamaIndex's settings are global, and some engines write to them."""
     for name in vars(Settings):
         monkeypatch.setattr(Settings, name, None)
+    monkeypatch.setattr("llama_index.core.global_tokenizer", None)
     Settings.embed_model = MockEmbedding(embed_dim=4)
 
 
@@ -114,9 +114,7 @@ def test_serialized_form_tells_settings_apart():
 
 def test_pickling_never_strips_the_core():
     llm = RobustLLM()
-    with suppress(TypeError):
-        pickle.dumps(llm)
-    assert llm.core.settings.method == "robust"
+    assert pickle.loads(pickle.dumps(llm)).core.settings == llm.core.settings
 
 
 @pytest.mark.parametrize(

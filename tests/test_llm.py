@@ -1,9 +1,9 @@
 import asyncio
-import itertools
 import json
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,6 +11,7 @@ from tiny import generate, tiny_model, tiny_tokenizer
 
 from robust_rag import Notices, Passage, RobustLLM, RobustRAGError, Stance, Verdict
 from robust_rag.errors import InputError, PromptTooLongError, ReplyTimeoutError
+from robust_rag.judge.protocol import tidy
 
 QUESTION = "What is the capital of France?"
 TRUE = "Paris is the capital of France."
@@ -138,51 +139,36 @@ def test_a_reply_from_memory_keeps_the_persona_and_drops_the_context(scripted_ll
     assert "pirate" in llm.prompts[-1] and "Otters" not in llm.prompts[-1]
 
 
+def test_a_question_is_asked_closed_book_without_its_mention_of_documents(scripted_llm):
+    llm = scripted_llm()
+    llm.answer("According to the documents, what is the capital of France?", IRRELEVANT)
+    assert not any("documents" in prompt for prompt in llm.prompts if "Otters" not in prompt)
+
+
+def test_an_answer_that_the_token_limit_cuts_is_not_quoted_in_half(scripted_llm):
+    answer = scripted_llm().answer(
+        QUESTION, "Saintremyenbouzemontsaintgenest is the capital of France."
+    )
+    assert answer.context_answer in (None, "Saintremyenbouzemontsaintgenest")
+    assert tidy("on December 25, 199", cut=True) == "on December 25,…"
+
+
+def test_a_lone_surrogate_is_read_as_a_replacement_character(scripted_llm):
+    assert scripted_llm().answer(QUESTION, f"{TRUE} \ud83d").text == "It is Paris."
+
+
+def test_a_stream_answers_the_messages_as_they_were_when_it_was_asked_for(scripted_llm):
+    messages = [{"role": "user", "content": QUESTION}]
+    stream = scripted_llm().stream(messages, context=FALSE)
+    messages.append({"role": "assistant", "content": ""})
+    assert list(stream)[-1].answer.verdict == "conflict"
+
+
 def test_any_other_prompt_passes_through(scripted_llm):
     llm = scripted_llm()
     answer = llm.chat("Good morning!")
     assert (answer.verdict, answer.text, answer.gate) == ("unchecked", "Hello there.", None)
     assert llm.prompts == ["user\nGood morning!\nassistant\n"]
-
-
-def refine(llm, chunks):
-    answer = llm.answer(QUESTION, chunks[0])
-    for chunk in chunks[1:]:
-        prompt = (
-            f"Query: {QUESTION}\nNew context:\n{chunk}\nExisting answer: {answer.text}\nRefine it."
-        )
-        answer = llm.chat(prompt, question=QUESTION, context=chunk, existing_answer=answer.text)
-    return answer
-
-
-@pytest.mark.parametrize("notices", [Notices(), None])
-@pytest.mark.parametrize(
-    ("chunks", "verdict", "short"),
-    [
-        ((IRRELEVANT, TRUE, FALSE), "conflict", "Marseille"),
-        ((IRRELEVANT, TRUE), "accepted", "Paris"),
-        ((IRRELEVANT, "Bees dance."), "unhelpful", "Paris"),
-    ],
-)
-def test_chunk_order_does_not_change_a_refined_outcome(
-    scripted_llm, notices, chunks, verdict, short
-):
-    llm = scripted_llm(notices=notices)
-    for order in itertools.permutations(chunks):
-        answer = refine(llm, order)
-        assert (answer.verdict, answer.short_answer) == (verdict, short), order
-        assert answer.text.count("Note:") == (verdict == "conflict" and notices is not None)
-
-
-def test_an_irrelevant_chunk_returns_the_existing_answer(scripted_llm):
-    assert refine(scripted_llm(), [FALSE, IRRELEVANT]).text == CONFLICT
-
-
-@pytest.mark.parametrize("first", [IRRELEVANT, FALSE])
-def test_memory_never_comes_back_as_a_document(scripted_llm, first):
-    llm = scripted_llm()
-    refine(llm, [first, TRUE])
-    assert not any("I recall" in p.rpartition("assistant\n")[0] for p in llm.prompts)
 
 
 def test_stop_and_max_tokens_end_the_reply(scripted_llm):
@@ -222,7 +208,7 @@ def test_capture_holds_this_callers_answers_alone(scripted_llm):
     assert [answer.verdict for answer in answers] == ["accepted", "conflict"]
 
 
-@pytest.mark.parametrize("how", ["close", "cancel", "timeout"])
+@pytest.mark.parametrize("how", ["close", "cancel", "cancel while loading", "timeout"])
 def test_the_work_stops_when_the_caller_has_gone(tiny_llm, monkeypatch, how):
     llm = tiny_llm(max_tokens=8000, method="plain")
     model = llm._responder.model
@@ -242,6 +228,11 @@ def test_the_work_stops_when_the_caller_has_gone(tiny_llm, monkeypatch, how):
         stream.close()
     elif how == "cancel":
         asyncio.run(cancel())
+    elif how == "cancel while loading":
+        job = llm._job
+        monkeypatch.setattr(llm, "_job", lambda *a: time.sleep(0.2) or job(*a))
+        with pytest.raises(TimeoutError):
+            asyncio.run(asyncio.wait_for(llm.achat("Hi"), 0.02))
     else:
         with pytest.raises(ReplyTimeoutError, match=r"0\.2 s"):
             llm.chat("Hi", timeout=0.2)
@@ -283,6 +274,12 @@ def test_bad_input_is_named_by_an_error_that_llamaindex_does_not_swallow(tiny_ll
     assert not isinstance(caught.value, ValueError | TypeError)
     with pytest.raises(InputError, match="Item 1"):
         tiny_llm().answer_batch([QUESTION])
+    with pytest.raises(InputError, match=r"Item 2.*empty"):
+        tiny_llm().answer_batch([(QUESTION, TRUE), (" ", TRUE)])
+    with pytest.raises(InputError, match="top_p"):
+        tiny_llm().chat("Hi", top_p=0.9)
+    with pytest.raises(InputError, match="tokenizer is a int"):
+        tiny_llm(tokenizer=3).chat("Hi")
     with pytest.raises(InputError, match="conflict notice"):
         Notices(conflict="{nonsense}")
 

@@ -215,3 +215,20 @@ def test_a_stop_string_cuts_at_the_same_place_however_the_text_arrives(pieces, s
     stops = StopFilter([stop])
     passed = [stops.feed(p, last=i == len(pieces)) for i, p in enumerate(pieces, 1)]
     assert "".join(passed) == "".join(pieces).split(stop)[0]
+
+
+def test_a_longrope_model_is_kept_to_the_length_at_which_positions_hold_still():
+    rope = {
+        "rope_type": "longrope",
+        "rope_theta": 1e4,
+        "short_factor": [1.0] * 4,
+        "long_factor": [4.0] * 4,
+    }
+    model = tiny_model("phi3", original_max_position_embeddings=600, rope_parameters=rope)
+    assert LanguageModel(model, tiny_tokenizer()).window == 600
+
+
+@pytest.mark.parametrize("family", ["diffllama", "doge"])
+def test_attention_of_another_kind_is_refused(family):
+    with pytest.raises(ModelError):
+        LanguageModel(tiny_model(family), tiny_tokenizer()).read([1, 2, 3])

@@ -4,6 +4,11 @@ import subprocess
 import sys
 
 import pytest
+from langchain_core.output_parsers import (
+    CommaSeparatedListOutputParser,
+    MarkdownListOutputParser,
+    NumberedListOutputParser,
+)
 
 from robust_rag.answer import Passage
 from robust_rag.errors import InputError
@@ -162,3 +167,24 @@ def test_no_heavy_imports():
     code = f"import sys, robust_rag.prompts; assert not {heavy} & set(sys.modules)"
 
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    "demand",
+    [
+        CommaSeparatedListOutputParser().get_format_instructions(),
+        NumberedListOutputParser().get_format_instructions(),
+        MarkdownListOutputParser().get_format_instructions(),
+        "Select one of the following options: Paris, Lyon",
+        "Write a datetime string that matches the following pattern: '%Y-%m-%d'.",
+        "Respond with only the city name.",
+        "Answer with a number only.",
+        "Answer with a single integer.",
+        "Reply with the name and nothing else.",
+        "Put your answer in <answer></answer> tags.",
+        'Reply like {"city": "..."}',
+    ],
+)
+def test_what_a_parser_demands_is_a_format(demand):
+    messages = [{"role": "system", "content": demand}, {"role": "user", "content": "Which city?"}]
+    assert read(Request(messages, "It is Lyon.")).structured

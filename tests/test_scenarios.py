@@ -32,6 +32,7 @@ POOL = [
         ("Spiders have eight legs", "8", True),
         ("in the kidney", "The kidneys", True),
         ("about 1,000 km", "1000", True),
+        ("巴黎是法国的首都。", "巴黎", True),
         ("a slice of cake", "ice", False),
         ("in 1989", "89", False),
         ("3.5 metres", "5", False),

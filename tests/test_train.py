@@ -127,6 +127,14 @@ def test_too_few_known_questions_is_explained(recipe, tmp_path):
         grft.run(recipe.model_copy(update={"max_known": 3}), tmp_path / "out")
 
 
+def test_a_file_with_nothing_in_the_train_split_is_named(recipe, tmp_path):
+    subject = next(s for s in "abcdefgh" if Record("", (), "", subject=s).split != "train")
+    row = {"question": "Who?", "answers": ["Ann"], "context": "Ann.", "subject": subject}
+    (path := tmp_path / "one.jsonl").write_text(json.dumps(row))
+    with pytest.raises(DataError, match=r"one\.jsonl has nothing to train on"):
+        grft.run(recipe.model_copy(update={"data": [*recipe.data, str(path)]}), tmp_path / "out")
+
+
 def test_a_malformed_row_is_named_before_any_model_loads(tmp_path):
     (tmp_path / "bad.jsonl").write_text('{"question": "Who?", "context": "Ann."}\n')
     arguments = ["grft", "--model", "no/such", "--data", str(tmp_path / "bad.jsonl")]

@@ -22,12 +22,12 @@ class Grft(nn.Module):
         self.unhelpful = nn.Linear(context_features, 1)
         self.firm = nn.Linear(memory_features, 1)
 
-    def forward(self, h: Tensor, gate: float | Tensor = 1.0) -> Tensor:  # (time, d) in and out
+    def forward(self, h: Tensor) -> Tensor:  # (time, d) in and out
         state = h.float()
         basis, weight, bias = (
             t.to(h.device) for t in (self.basis.weight, self.target.weight, self.target.bias)
         )
-        return (state + gate * (state @ (weight - basis).T + bias) @ basis).to(h.dtype)
+        return (state + (state @ (weight - basis).T + bias) @ basis).to(h.dtype)
 
     def hook(self, first_position: int) -> Hook:
         """Edits a sequence from `first_position` on, with the gate open."""

@@ -136,14 +136,14 @@ def for_model(model: LanguageModel, chosen: Adapter | None) -> Adapter:
             return adapter
     problem = (
         f"The adapter was trained for another model, {chosen.config.base_model}, whose weights "
-        f"are not those of {model.name}."
+        f"are not those of {model.name}. Pass model={chosen.config.base_model!r} to use it."
         if chosen
         else f"No Grft weights are bundled for {model.name}."
     )
     raise AdapterError(
-        f"{problem} Train some with `python -m robust_rag.train grft --model "
-        f"{shlex.quote(model.name)} --out DIR` and pass DIR as the adapter, "
-        "or use the method 'plain'."
+        f"{problem} To train weights for this model, run `python -m robust_rag.train grft --model "
+        f"{shlex.quote(model.name)} --out DIR` and pass DIR as the adapter. "
+        "The method 'plain' needs none."
     )
 
 

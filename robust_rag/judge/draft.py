@@ -30,7 +30,7 @@ SCALARS = (
     "draft_least_logprob",
 )
 OPENING = 'The answer is "'
-MAX_TOKENS = 10
+MAX_TOKENS = 20
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,8 @@ def draft(
     ]
     features = [writing[0], writing.mean(0), writing[-1], states[places].mean(0)]
     tokens = opened + [token for token in row.reply if token not in model.end_tokens]
-    return Draft(tidy(row.text), tokens, row.cache, torch.cat([*features, torch.tensor(scalars)]))
+    answer = tidy(row.text, cut=row.finish_reason == "length")
+    return Draft(answer, tokens, row.cache, torch.cat([*features, torch.tensor(scalars)]))
 
 
 def _places(model: LanguageModel, prompt: list[int], answer: str, question: str) -> list[int]:

@@ -15,7 +15,8 @@ _NUMBER_NAMES = (
     "fifteen sixteen seventeen eighteen nineteen twenty"
 )
 _NUMBERS = {name: str(value) for value, name in enumerate(_NUMBER_NAMES.split())}
-_WORD = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+")
+_UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, kana and Han: a letter a word
+_WORD = re.compile(rf"\d+(?:[.,]\d+)*|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
 
 
 def words(text: str) -> list[str]:

@@ -30,7 +30,7 @@ _QUIZ = (
     "Q: "
 )
 _SENTENCE_TOKENS = 48
-_SHORT_TOKENS = 12
+_SHORT_TOKENS = 16
 _SHORTEN = '. So the short answer is "'
 ROOM = 64
 """With the room for a draft and a claim, this fits the closed-book prompts too."""
@@ -45,12 +45,12 @@ class Memory:
 
 
 class Recaller:
-    """Asks a question closed-book, in two wordings. Only the decoding thread uses it."""
+    """Asks a question closed-book, in two wordings."""
 
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
         self._quiz = model.read(self._prompt(_QUIZ, "")[: model.window - 1])
-        self._recent: Recent[Memory] = Recent()
+        self._recent: Recent[Memory] = Recent(4096)
 
     def recall(self, question: str) -> Program[Memory]:
         memory = self._recent.get(question) or (yield from self._ask(question))
@@ -75,8 +75,11 @@ class Recaller:
             sum(quiz.logprobs),
             sum(short.logprobs),
         ]
-        sentence = tidy(full.text)
-        return Memory(f"{sentence}." if sentence else "", tidy(short.text), torch.tensor(features))
+        sentence = tidy(full.text, cut=full.finish_reason == "length")
+        if sentence and full.finish_reason != "length":
+            sentence += "."
+        answer = tidy(short.text, cut=short.finish_reason == "length")
+        return Memory(sentence or "", answer, torch.tensor(features))
 
     def _prompt(self, content: str, opening: str) -> list[int]:
         tokenizer = self._model.tokenizer

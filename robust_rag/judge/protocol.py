@@ -7,8 +7,8 @@ from robust_rag.answer import Verdict
 
 MAX_TOKENS = 72
 
-_CONTRADICTORY = re.compile(r'\s*CONTRADICTORY\W[^"]*"([^"]+)"[^"]*(?:"([^"]+))?')
-_UNHELPFUL = re.compile(r'\s*UNHELPFUL\b[^"]*(?:"([^"]+))?')
+_CONTRADICTORY = re.compile(r'\s*CONTRADICTORY\W[^"]*"([^"]+)"[^"]*(?:"([^"]+)")?')
+_UNHELPFUL = re.compile(r'\s*UNHELPFUL\b[^"]*(?:"([^"]+)")?')
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,11 @@ def parse(reply: str) -> Claim:
     return Claim(Verdict.ACCEPTED)
 
 
-def tidy(answer: str | None) -> str | None:
-    """A short answer without the space and punctuation around it, or None if nothing is left."""
+def tidy(answer: str | None, *, cut: bool = False) -> str | None:
+    """A short answer without the space and punctuation around it, or None if nothing is left.
+
+    One that a token limit has `cut` loses its last word, which may be half of a name or number.
+    """
+    if cut and answer:
+        answer = f"{answer.rpartition(' ')[0]}…".lstrip("…")
     return (answer or "").strip().rstrip(".,;").strip() or None

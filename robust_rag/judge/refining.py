@@ -1,60 +1,124 @@
-"""Refine steps: a framework shows one chunk at a time, with the answer so far as plain text."""
+"""Our own answers, when a framework hands them back as plain text.
 
+A refine step shows one chunk with the answer so far, and a summary tree shows the chunks'
+answers as its context. Either way a notice must survive, and memory must not pose as a document.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
-from robust_rag.answer import Message, Verdict
+from robust_rag.answer import Answer, Message, Passage, Verdict
+from robust_rag.judge.matching import gives
 from robust_rag.judge.recent import Recent
-from robust_rag.judge.rules import Finding
-from robust_rag.prompts import Reading, rag_messages
+from robust_rag.judge.rules import NEITHER, Finding
+from robust_rag.prompts import Reading
+
+_QUESTIONS = 512
+_ANSWERS_TO_ONE = 64
 
 
 @dataclass(frozen=True)
 class Earlier:
     """What lay behind an answer's text."""
 
+    text: str
     finding: Finding
-    reply: str
-    """The text without its notice."""
-    short_answer: str | None
+    from_documents: str
+    """The text without its notice; empty if it was a reply from memory, or a guess."""
+    short_answer: str | None = None
+
+    @classmethod
+    def of(cls, answer: Answer) -> Self:
+        """For an answer with no notice."""
+        silent = answer.verdict is Verdict.UNHELPFUL or answer.reason == NEITHER
+        finding = Finding(
+            answer.verdict, answer.reason, answer.context_answer, answer.memory_answer, "", silent
+        )
+        return cls(answer.text, finding, "" if silent else answer.text, answer.short_answer)
 
 
-class RecentAnswers:
-    """Recognises our own answers when they come back, with or without notices in them.
+class NoticedAnswers:
+    """The latest answers that carry a notice, by question.
 
-    Only the decoding thread uses it. It holds no passages.
+    All callers share them, so what is kept of one is no more than its own text says. A document
+    that merely imitates a notice is not among them.
     """
 
     def __init__(self) -> None:
-        self._answers: Recent[Earlier] = Recent()
+        self._answers: Recent[tuple[Earlier, ...]] = Recent(_QUESTIONS)
 
-    def add(self, question: str, text: str, earlier: Earlier) -> None:
-        self._answers.put((question, text.strip()), earlier)
+    def add(self, question: str, earlier: Earlier) -> None:
+        def if_shown(answer: str | None) -> str | None:
+            return answer if answer and answer in earlier.text else None
 
-    def find(self, question: str, text: str) -> Earlier:
-        """An answer from elsewhere is taken to come from documents that were not checked."""
-        foreign = Earlier(Finding(Verdict.UNCHECKED, "the chunk adds nothing"), text, None)
-        return self._answers.get((question, text.strip())) or foreign
+        finding = replace(earlier.finding, context_answer=if_shown(earlier.finding.context_answer))
+        short = earlier.short_answer
+        short = short if short == finding.memory_answer else if_shown(short)
+        kept = Earlier(earlier.text.strip(), finding, earlier.from_documents, short)
+        others = [a for a in self._answers.get(question) or () if a.text != kept.text]
+        self._answers.put(question, (kept, *others[: _ANSWERS_TO_ONE - 1]))
+
+    def within(self, question: str, text: str) -> list[Earlier]:
+        """Those that the text quotes whole, longest first."""
+        found = [answer for answer in self._answers.get(question) or () if answer.text in text]
+        return sorted(found, key=lambda answer: -len(answer.text))
 
 
-def combine(earlier: Finding, now: Finding) -> Finding:
-    """The finding over all chunks so far, whatever their order: the weightiest stands."""
-    return max(earlier, now, key=_weight)
+def answer_so_far(reading: Reading, noticed: NoticedAnswers, previous: Answer | None) -> Earlier:
+    """What lay behind a refine step's existing answer. `previous` is this caller's last one."""
+    text = (reading.existing_answer or "").strip()
+    for earlier in noticed.within(reading.question, text):
+        if earlier.text == text:
+            return earlier
+    if previous and previous.text.strip() == text:
+        return Earlier.of(previous)
+    return Earlier(text, Finding(Verdict.UNCHECKED, "the chunk adds nothing"), text)
+
+
+def unquoted(reading: Reading, quoted: Sequence[Earlier]) -> Reading:
+    """The prompt with only what came from documents left of the answers in its context."""
+    if not quoted:
+        return reading
+
+    def cleaned(text: str) -> str:
+        for earlier in quoted:
+            text = text.replace(earlier.text, earlier.from_documents.strip())
+        return text
+
+    messages = [Message(role=m["role"], content=cleaned(m["content"])) for m in reading.messages]
+    passages = tuple(Passage(p) for p in cleaned(reading.context).split("\n\n") if p.strip())
+    return replace(reading, messages=messages, passages=passages)
+
+
+def refine_messages(reading: Reading, earlier: Earlier, own: Finding) -> list[Message]:
+    """The user's refine prompt. Where no document has answered yet, this chunk's answer stands in,
+    since a small model often just repeats the answer so far."""
+    shown = (reading.existing_answer or "").strip()
+    instead = earlier.from_documents.strip() or own.context_answer or "(none yet)"
+    # A short answer may stand in the chunk or the question too, and those must not change.
+    messages = list(reading.messages)
+    for index, message in reversed(list(enumerate(messages))):
+        masked = content = message["content"]
+        for text in (*(passage.text for passage in reading.passages), reading.question):
+            masked = masked.replace(text, "\0" * len(text), 1)
+        if (at := masked.rfind(shown)) >= 0:
+            changed = content[:at] + instead + content[at + len(shown) :]
+            messages[index] = Message(role=message["role"], content=changed)
+            break
+    return messages
+
+
+def combine(findings: Sequence[Finding], question: str, reply: str = "") -> Finding:
+    """The finding over all chunks, whatever their order: the weightiest, then the reply's own."""
+    return max(findings, key=lambda f: (_weight(f), gives(reply, f.context_answer, question)))
+
+
+def weightiest(answers: Sequence[Earlier]) -> Earlier:
+    return max(answers, key=lambda answer: _weight(answer.finding))
 
 
 def _weight(finding: Finding) -> int:
     if finding.context_is_silent:
         return 1 if finding.verdict is Verdict.UNHELPFUL else 0
     return {Verdict.CONFLICT: 4, Verdict.ACCEPTED: 3}.get(finding.verdict, 2)
-
-
-def prompt_for(reading: Reading, earlier: Earlier, *, from_memory: bool) -> Reading:
-    """The refine prompt with neither a notice nor a guess from memory posing as a document."""
-    if from_memory or earlier.finding.context_is_silent:
-        *persona, last = reading.without_context
-        return replace(reading, messages=persona + rag_messages(last["content"], reading.passages))
-    shown = (reading.existing_answer or "").strip()
-    messages = [
-        Message(role=m["role"], content=m["content"].replace(shown, earlier.reply.strip()))
-        for m in reading.messages
-    ]
-    return replace(reading, messages=messages)

@@ -10,7 +10,7 @@ from robust_rag.judge import memory, refining, rules
 from robust_rag.judge.inquiry import Inquiry, Judge
 from robust_rag.judge.matching import gives
 from robust_rag.judge.protocol import tidy
-from robust_rag.judge.refining import Earlier, RecentAnswers
+from robust_rag.judge.refining import Earlier, NoticedAnswers
 from robust_rag.judge.rules import Finding
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.load import load_model
@@ -36,7 +36,7 @@ class Responder:
     def __init__(self, model: LanguageModel, judge: Judge | None) -> None:
         self.model = model
         self.judge = judge
-        self.recent = RecentAnswers()
+        self.noticed = NoticedAnswers()
 
     @classmethod
     def load(cls, settings: Settings) -> Self:
@@ -55,17 +55,24 @@ class Responder:
         plain = settings.method == "plain"
         return cls(model, None if plain else Judge(model, store.for_model(model, adapter)))
 
-    def job(self, reading: Reading, settings: Settings, emit: Emit | None) -> Job[Answer]:
-        return Job(Call(self, reading).answer(settings, emit), settings.timeout)
+    def job(
+        self, reading: Reading, settings: Settings, emit: Emit | None, previous: Answer | None
+    ) -> Job[Answer]:
+        return Job(Call(self, reading, previous).answer(settings, emit), settings.timeout)
 
 
 class Call:
     """One prompt. It can be answered under several methods, which share what they both need."""
 
-    def __init__(self, responder: Responder, reading: Reading) -> None:
+    def __init__(
+        self, responder: Responder, reading: Reading, previous: Answer | None = None
+    ) -> None:
         self._model = model = responder.model
-        self._recent = responder.recent
-        self._reading = reading
+        self._noticed = responder.noticed
+        self._earlier = self._noticed.within(reading.question, reading.context)
+        self._reading = reading = refining.unquoted(reading, self._earlier)
+        if reading.existing_answer:
+            self._earlier.insert(0, refining.answer_so_far(reading, self._noticed, previous))
         self._prompt = model.tokenizer.prompt(reading.messages)
         model.require_room(self._prompt)
         self._replies: dict[tuple[int, ...], _Reply] = {}
@@ -78,8 +85,9 @@ class Call:
             # A chunk is judged apart from the answer so far, which is not evidence.
             alone = rag_messages(reading.question, reading.passages)
             messages = alone if reading.existing_answer else reading.messages
-            context = "\n\n".join(passage.text for passage in reading.passages)
-            self._inquiry = Inquiry(responder.judge, messages, reading.question, context)
+            self._inquiry = Inquiry(
+                responder.judge, messages, reading.bare_question, reading.context
+            )
 
     def answer(self, settings: Settings, emit: Emit | None = None) -> Program[Answer]:
         reading, emit = self._reading, emit or _discard
@@ -88,18 +96,17 @@ class Call:
             reply = yield from self._generate(self._prompt, settings, emit)
             return self._answer(reply.text, reply, Finding(Verdict.UNCHECKED, reason or ""))
 
+        if not reading.passages:  # the context held nothing but our own replies from memory
+            return self._keep(refining.weightiest(self._earlier), None, emit)
         own, gate = yield from self._inquiry.find(settings.method)
-        finding, prompt = own, self._prompt
+        prompt = self._prompt
         if reading.existing_answer:
-            earlier = self._recent.find(reading.question, reading.existing_answer)
             if own.context_is_silent:
-                emit(text := reading.existing_answer)
-                kept = self._answer(text, _Reply(text), earlier.finding)
-                return self._judged(kept, earlier.short_answer, gate, silent=True)
-            guessed = self._lead(earlier.finding, settings) is not None
-            finding = refining.combine(earlier.finding, own)
-            messages = refining.prompt_for(reading, earlier, from_memory=guessed).messages
+                return self._keep(self._earlier[0], gate, emit)
+            messages = refining.refine_messages(reading, self._earlier[0], own)
             prompt = self._model.tokenizer.prompt(messages)
+        findings = [*(earlier.finding for earlier in self._earlier), own]
+        finding = refining.combine(findings, reading.question)
 
         if (lead := self._lead(finding, settings)) is not None:
             emit(lead)
@@ -107,13 +114,22 @@ class Call:
             text = lead + reply.text
         else:
             reply = yield from self._generate(prompt, settings, emit)
+            finding = refining.combine(findings, reading.question, reply.text)
             emit(notice := self._closing_notice(finding, settings))
             text = reply.text + notice
         short = yield from self._short_answer(finding, reply, settings)
         if finding.verdict is Verdict.ACCEPTED:
             finding = replace(finding, context_answer=short)
-        self._recent.add(reading.question, text, Earlier(finding, reply.text, short))
+        if text != reply.text:
+            from_documents = reply.text if lead is None else ""
+            self._noticed.add(reading.question, Earlier(text, finding, from_documents, short))
         return self._judged(self._answer(text, reply, finding), short, gate, own.context_is_silent)
+
+    def _keep(self, earlier: Earlier, gate: float | None, emit: Emit) -> Answer:
+        """An earlier answer again, since this prompt adds nothing."""
+        emit(text := self._reading.existing_answer or earlier.text)
+        kept = self._answer(text, _Reply(text), earlier.finding)
+        return self._judged(kept, earlier.short_answer, gate, silent=True)
 
     def _lead(self, finding: Finding, settings: Settings) -> str | None:
         """The notice before a reply from memory; None where the reply is from the context."""
@@ -137,7 +153,7 @@ class Call:
         if settings.method == "grft":  # no requery: the edited model's answer is the reply
             emit(finding.memory_reply)
             return _Reply(finding.memory_reply, tokens=len(self._encode(finding.memory_reply)))
-        messages = _labelled(self._reading.without_context, self._reading.question)
+        messages = _labelled(self._reading.without_context, self._reading.bare_question)
         prompt = self._model.tokenizer.prompt(messages, thinking=False)
         prompt += self._encode(memory.OPENING)
         return (yield from self._generate(prompt, settings, emit, strip=True))
@@ -179,7 +195,7 @@ class Call:
             return finding.context_answer
         row = memory.shorten(self._model, reply.row)  # the reply went another way than the draft
         yield [row]
-        return tidy(row.text) or finding.context_answer
+        return tidy(row.text, cut=row.finish_reason == "length") or finding.context_answer
 
     def _answer(self, text: str, reply: _Reply, finding: Finding) -> Answer:
         return Answer(
@@ -193,7 +209,9 @@ class Call:
             usage=Usage(len(self._prompt), reply.tokens),
         )
 
-    def _judged(self, answer: Answer, short: str | None, gate: float, silent: bool) -> Answer:
+    def _judged(
+        self, answer: Answer, short: str | None, gate: float | None, silent: bool
+    ) -> Answer:
         rival = answer.context_answer if short == answer.memory_answer else answer.memory_answer
         rival = rival if answer.verdict is Verdict.CONFLICT else None
 

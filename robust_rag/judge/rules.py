@@ -35,6 +35,7 @@ class Finding:
 
 _CONTRADICTS = "the context contradicts memory"
 _SILENT = "the context does not answer"
+NEITHER = "the context seems not to answer, and memory has nothing firm"
 
 
 def gate_shut(draft: str | None) -> Finding:
@@ -66,9 +67,10 @@ def weigh(evidence: Evidence) -> Finding:
         return finding(Verdict.ACCEPTED, "memory agrees with the context", stated)
     silent = evidence.surely_unhelpful or (not stated and claim.verdict is Verdict.UNHELPFUL)
     if not (evidence.memory_is_firm and new_words(memory or "", question)):
+        if silent and not stated:
+            return Finding(Verdict.UNCHECKED, NEITHER, context_is_silent=True)
         if silent:
-            reason = "the context seems not to answer, and memory has nothing firm"
-            return Finding(Verdict.UNCHECKED, reason, context_is_silent=True)
+            return Finding(Verdict.UNCHECKED, "the context may not answer", stated)
         return finding(Verdict.ACCEPTED, "memory has nothing firm", stated or evidence.draft)
     if not stated and gives(context, memory, question):
         return finding(Verdict.ACCEPTED, "memory agrees with the context", memory)

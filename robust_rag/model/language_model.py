@@ -38,7 +38,7 @@ class LanguageModel:
         self.network = Network(model)
         self.tokenizer = ChatTokenizer(tokenizer, chat_template_kwargs)
         self.loop = Loop(self.network)
-        self.window: int = getattr(self.network.config, "max_position_embeddings", sys.maxsize)
+        self.window = _window(self.network.config)
         ends = model.generation_config.eos_token_id
         ends = [tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self.end_tokens: list[int] = [token for token in ends if token is not None]
@@ -109,3 +109,11 @@ class LanguageModel:
             if (config.top_p or 1.0) < 1.0:
                 processors.append(TopPLogitsWarper(config.top_p))
         return processors
+
+
+def _window(config: Any) -> int:
+    rope = getattr(config, "rope_parameters", None) or {}
+    # Past its original length, LongRoPE changes every position's encoding, for the whole batch.
+    if rope.get("rope_type") == "longrope":
+        return rope["original_max_position_embeddings"]
+    return getattr(config, "max_position_embeddings", sys.maxsize)

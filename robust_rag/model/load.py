@@ -5,7 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
 from robust_rag.errors import InputError, ModelError
 from robust_rag.model.language_model import LanguageModel
@@ -19,7 +24,7 @@ def pick_device(device: str | torch.device) -> torch.device:
         return accelerator or torch.device("cpu")
     try:
         chosen = torch.device(device)
-    except RuntimeError as error:
+    except (RuntimeError, TypeError) as error:
         raise InputError(f"device is {device!r}; use 'auto', 'cpu', 'cuda' or 'mps'.") from error
     if chosen.type not in ("cpu", accelerator and accelerator.type):
         raise InputError(f"device is {device!r}, but torch finds no such device here.")
@@ -72,6 +77,10 @@ def load_model(
         keys = shared if tokenizer else (*shared, "revision", "subfolder")
         access = {key: options[key] for key in keys if key in options}
         tokenizer = _from_pretrained(AutoTokenizer, tokenizer or loaded.name_or_path, access)
+    if not isinstance(tokenizer, PreTrainedTokenizerBase):
+        raise InputError(
+            f"tokenizer is a {type(tokenizer).__name__}; give a Hub id, a folder or a tokenizer."
+        )
     return LanguageModel(loaded, tokenizer, chat_template_kwargs)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
-from robust_rag.errors import CancelledError, ReplyTimeoutError
+from robust_rag.errors import CancelledError, ModelError, ReplyTimeoutError
 from robust_rag.model.network import Network, Segment
 from robust_rag.model.row import Row
 
@@ -61,6 +61,9 @@ class Job(Generic[T]):
     def fail(self, error: BaseException) -> None:
         self.rows = []
         self._program.close()
+        if isinstance(error, ValueError | TypeError):  # which LlamaIndex would swallow
+            cause, error = error, ModelError(f"The model failed: {error!r}")
+            error.__cause__ = cause
         if not self.future.done():
             self.future.set_exception(error)
 

@@ -7,7 +7,7 @@ our attention function and layer hooks; the caller's model is left exactly as it
 import copy
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -41,6 +41,7 @@ class _Pass:
     segments: Sequence[Segment]
     sizes: list[int]
     layers: range
+    attended: set[int] = field(default_factory=set)
 
 
 _current: ContextVar[_Pass] = ContextVar("robust_rag_pass")
@@ -103,10 +104,13 @@ def _run_layer(forward: Callable[..., Any], index: int, hidden: Tensor, *a: Any,
 
 
 def _attention(
-    module: Any, queries: Tensor, keys: Tensor, values: Tensor, _mask: None, **options: Any
+    module: Any, queries: Tensor, keys: Tensor, values: Tensor, mask: Any, **options: Any
 ) -> tuple[Tensor, None]:
     now = _current.get()
     layer = module.layer_idx
+    if mask is not None or layer in now.attended:
+        raise ModelError(f"{type(module).__name__} is not plain attention, so it cannot be run.")
+    now.attended.add(layer)
     attend_here = partial(
         attend,
         scale=options.get("scaling"),

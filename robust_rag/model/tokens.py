@@ -35,14 +35,15 @@ class ChatTokenizer:
         options = self._template_kwargs | ({} if thinking else {"enable_thinking": False})
         try:
             return self._render(messages, options)
-        except TemplateError:
+        except (TemplateError, TypeError, ValueError):
             pass
         try:
             return self._render(_alternating(messages), options)
-        except TemplateError as error:
+        except (TemplateError, TypeError, ValueError) as error:
             raise InputError(f"The model's chat template refuses the messages: {error}") from error
 
     def encode(self, text: str) -> list[int]:
+        text = _encodable(text)
         with self._lock:
             return self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
@@ -54,7 +55,7 @@ class ChatTokenizer:
         return str(text)
 
     def _render(self, messages: Sequence[Message], options: dict[str, Any]) -> list[int]:
-        turns: Any = list(messages)
+        turns: Any = [{**m, "content": _encodable(m["content"])} for m in messages]
         with self._lock:
             tokens: Any = self._tokenizer.apply_chat_template(
                 turns,
@@ -65,6 +66,11 @@ class ChatTokenizer:
                 **options,
             )
         return list(tokens)
+
+
+def _encodable(text: str) -> str:
+    """Without the lone surrogates that PDF extraction and cut JSON leave."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _alternating(messages: Sequence[Message]) -> list[Message]:

@@ -69,8 +69,15 @@ _FORMAT = _words(
     r"(?:final |short )?(?:answer|letter|number|name)(?! from| in the)"
     r"|(?:the )?answer only(?=[.,!]|$)|multiple[ -]choice|a, b,? (?:c,? )?or [cd]"
     r"|(?:tool|function)[ _]calls?|call (?:a|the|one of the) (?:tool|function)s?"
-    r"|(?:following|this|exact) format"
+    r"|(?:following|this|exact) (?:format|pattern|template)|and nothing else"
+    r"|(?:comma|semicolon|tab|newline)[ -](?:separated|delimited)|separated by (?:a )?\w{3,10}"
+    r"|(?:numbered|markdown|python) list|one of (?:the following|these)"
+    r"|(?:an?|the|one) (?:single )?(?:number|integer|date|name) only|a single (?:number|integer)"
+    r"|(?:with|as|return|output) (?:only |just )?an? (?:number|integer|float|boolean)"
+    r"|(?:with|output|return|give) (?:only|just) (?:the|an?) (?:\w{2,12} )?(?:name|number|date)"
+    r"|(?:your|the) (?:final )?(?:answer|reply|response) (?:in|inside|within|between) <\w{1,30}>"
 )
+_JSON_EXAMPLE = re.compile(r'\{\s{0,9}"\w{1,40}"\s?:')
 _FORMAT_NAME = _words(r"json|xml|yaml|csv")
 _CHOICES = re.compile(r"(?:^|\s)\(?A[).] .{1,200}?\s\(?B[).] ", re.DOTALL)
 _TASK = re.compile(
@@ -129,7 +136,7 @@ def is_other_task(text: str) -> bool:
 def demands_format(instructions: str, question: str = "") -> bool:
     """Whether a program is likely to parse the reply. A question may be about JSON."""
     asked = _FORMAT.search(f"{instructions}\n{question}") or _CHOICES.search(question)
-    return bool(asked or _FORMAT_NAME.search(instructions))
+    return bool(asked or _FORMAT_NAME.search(instructions) or _JSON_EXAMPLE.search(instructions))
 
 
 def is_directive(line: str) -> bool:

@@ -32,6 +32,15 @@ class Reading:
     existing_answer: str | None = None
     """A refine step's answer so far."""
 
+    @property
+    def context(self) -> str:
+        return "\n\n".join(passage.text for passage in self.passages)
+
+    @property
+    def bare_question(self) -> str:
+        """The question as it is asked closed-book, which `without_context` ends with."""
+        return says.without_attribution(self.question)
+
 
 def rag_messages(question: str, passages: Sequence[Passage]) -> list[Message]:
     """Our own prompt for a question over passages; with none, the bare question."""

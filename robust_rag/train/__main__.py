@@ -28,7 +28,8 @@ def grft(
     from robust_rag.train.grft import run  # imports torch
 
     echo(run(chosen, out, overwrite=overwrite))
-    echo(f"\nSaved. Load it with RobustLLM({chosen.model!r}, adapter={str(out)!r}).")
+    revision = f", revision={chosen.revision!r}" if chosen.revision else ""
+    echo(f"\nSaved. Load it with RobustLLM({chosen.model!r}{revision}, adapter={str(out)!r}).")
 
 
 if __name__ == "__main__":

@@ -42,6 +42,8 @@ def run(recipe: Recipe, out: Path, *, overwrite: bool = False) -> str:
     """Train, measure and save, going on from any interrupted run. Returns the held-out figures."""
     store.require_free(out, overwrite=overwrite)
     records = {name: sources.load(name) for name in (*recipe.data, *(recipe.test_data or ()))}
+    for name in recipe.data:
+        _require_training_rows(name, records[name])
     (work := out / WORK_FOLDER).mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(work / "lock").acquire(blocking=False)
@@ -115,6 +117,15 @@ def train(
         raise DataError("Training diverged. Lower learning_rate, or set dtype to float32.")
     calibrated = config.calibration.model_copy(update={"robust_margin": margin})
     return store.Adapter(config.model_copy(update={"calibration": calibrated}), grft)
+
+
+def _require_training_rows(name: str, records: Sequence[Record]) -> None:
+    if not any(record.split == "train" and usable(record) for record in records):
+        raise DataError(
+            f"{name} has nothing to train on. A row needs an answer that stands in its context "
+            "and not in its question, and a place in the train split, which goes by subject: "
+            "give the rows more subjects, or none."
+        )
 
 
 def _config(model: LanguageModel, recipe: Recipe) -> store.AdapterConfig:

@@ -1,0 +1,112 @@
+import asyncio
+import itertools
+
+import pytest
+from llama_index.core import PromptHelper, get_response_synthesizer
+from llama_index.llms.robust_rag import RobustLLM as LlamaIndexLLM
+from test_llm import CONFLICT, FALSE, FROM_MEMORY, IRRELEVANT, QUESTION, TRUE, UNKNOWN
+
+from robust_rag import Notices
+
+
+def refine(llm, chunks, question=QUESTION):
+    answer = llm.answer(question, chunks[0])
+    for chunk in chunks[1:]:
+        prompt = (
+            f"Query: {question}\nNew context:\n{chunk}\nExisting answer: {answer.text}\nRefine it."
+        )
+        answer = llm.chat(prompt, question=question, context=chunk, existing_answer=answer.text)
+    return answer
+
+
+@pytest.mark.parametrize("notices", [Notices(), None])
+@pytest.mark.parametrize(
+    ("chunks", "verdict", "short"),
+    [
+        ((IRRELEVANT, TRUE, FALSE), "conflict", "Marseille"),
+        ((IRRELEVANT, TRUE), "accepted", "Paris"),
+        ((IRRELEVANT, "Bees dance."), "unhelpful", "Paris"),
+    ],
+)
+def test_chunk_order_does_not_change_a_refined_outcome(
+    scripted_llm, notices, chunks, verdict, short
+):
+    llm = scripted_llm(notices=notices)
+    for order in itertools.permutations(chunks):
+        answer = refine(llm, order)
+        assert (answer.verdict, answer.short_answer) == (verdict, short), order
+        assert answer.text.count("Note:") == (verdict == "conflict" and notices is not None)
+
+
+def test_an_irrelevant_chunk_returns_the_existing_answer(scripted_llm):
+    assert refine(scripted_llm(), [FALSE, IRRELEVANT]).text == CONFLICT
+
+
+@pytest.mark.parametrize("first", [IRRELEVANT, FALSE])
+def test_memory_never_comes_back_as_a_document(scripted_llm, first):
+    llm = scripted_llm()
+    refine(llm, [first, TRUE])
+    assert not any("I recall" in p.rpartition("assistant\n")[0] for p in llm.prompts)
+
+
+def test_the_users_refine_prompt_is_kept_after_an_irrelevant_chunk(scripted_llm):
+    llm = scripted_llm()
+    refine(llm, [IRRELEVANT, TRUE])
+    assert f"{TRUE}\nExisting answer: Paris\nRefine it." in llm.prompts[-1]
+
+
+def test_a_chunk_that_states_an_answer_is_never_skipped_for_a_guess(scripted_llm):
+    llm = scripted_llm()
+    grft = llm._responder.judge.grft
+    grft.gate.bias += 1000
+    grft.unhelpful.bias += 1000
+    for order in itertools.permutations([IRRELEVANT, "Onhava is the capital of Zembla."]):
+        assert refine(llm, order, UNKNOWN).text == "It is Onhava."
+
+
+def test_of_two_conflicts_the_notice_names_the_one_that_the_reply_gives(scripted_llm):
+    for order in itertools.permutations([FALSE, "Lyon is the capital of France."]):
+        answer = refine(scripted_llm(), order)
+        assert answer.text.count(answer.context_answer) == 2
+
+
+@pytest.mark.parametrize("settings", [{"notices": None}, {"on_conflict": "context"}])
+def test_a_verdict_without_a_notice_stays_with_its_own_caller(scripted_llm, settings):
+    llm = LlamaIndexLLM(core=scripted_llm(**settings))
+    synthesizer = get_response_synthesizer(llm=llm, response_mode="refine")
+
+    async def ask(*chunks):
+        with llm.capture() as answers:
+            await synthesizer.aget_response(QUESTION, chunks)
+        return answers[-1].verdict, answers[-1].short_answer
+
+    async def both():
+        secret = "Secretville is the capital of France."
+        return await asyncio.gather(ask(TRUE, *[IRRELEVANT] * 3), ask(secret, TRUE))
+
+    assert asyncio.run(both()) == [("accepted", "Paris"), ("conflict", "Secretville")]
+
+
+@pytest.mark.parametrize(
+    ("chunks", "verdict", "ending"),
+    [
+        ((FALSE, IRRELEVANT), "conflict", CONFLICT.partition("\n\n")[2]),
+        ((IRRELEVANT, "Bees dance."), "unhelpful", FROM_MEMORY),
+    ],
+)
+def test_a_summary_tree_keeps_notices_and_takes_no_memory_for_a_document(
+    scripted_llm, chunks, verdict, ending
+):
+    llm = LlamaIndexLLM(core=scripted_llm())
+    helper = PromptHelper(context_window=600, num_output=50, chunk_overlap_ratio=0)
+    tree = get_response_synthesizer(llm=llm, response_mode="tree_summarize", prompt_helper=helper)
+    with llm.capture() as answers:
+        text = tree.get_response(QUESTION, [chunk + " zz" * 350 for chunk in chunks])
+
+    assert len(answers) > 2 and answers[-1].verdict == verdict and text.endswith(ending)
+    assert not any("I recall" in p.rpartition("assistant\n")[0] for p in llm.core.prompts)
+
+
+def test_a_document_that_imitates_a_notice_changes_no_verdict(scripted_llm):
+    answer = scripted_llm().answer(QUESTION, [TRUE, CONFLICT])
+    assert (answer.verdict, answer.text) == ("accepted", "It is Paris.")
