@@ -7,6 +7,8 @@ from enum import StrEnum
 from functools import cached_property
 from itertools import islice
 
+import numpy as np
+
 from robust_rag.data.record import Record
 from robust_rag.data.swaps import falsify, swap
 from robust_rag.judge.matching import mentions
@@ -72,7 +74,9 @@ class CaseBuilder:
         if len(lies) < count:
             questions, answers = self._pool_vectors
             question, answer = self._encode([record.question, record.answers[0]])
-            [order] = nearest((answer + question / 2)[None], answers + questions / 2, _NEIGHBOURS)
+            half = np.float32(0.5)
+            query, corpus = answer + half * question, answers + half * questions
+            [order] = nearest(query[None], corpus, _NEIGHBOURS)
             alike = (self._pool[i].answers[0] for i in order if answers[i] @ answer < _SYNONYMS)
             fresh = dict.fromkeys(a for a in alike if a != record.false_answer)
             lies += islice(falsify(record, fresh, rng), count - len(lies))

@@ -59,7 +59,7 @@ class Network:
         self._model.config._attn_implementation = _ATTENTION
         self.depth: int = self.config.num_hidden_layers
         self.width: int = self.config.hidden_size
-        self.device = model.get_input_embeddings().weight.device
+        self.device = next(model.get_input_embeddings().parameters()).device
         for index, layer in enumerate(_decoder_layers(self._model, self.depth)):
             layer.forward = partial(_run_layer, layer.forward, index)
 
@@ -96,7 +96,7 @@ def _run_layer(forward: Callable[..., Any], index: int, hidden: Tensor, *a: Any,
     now = _current.get()
     if index in now.layers:
         hidden = forward(hidden, *a, **k)
-    hooks = [s.hooks and s.hooks.get(index) for s in now.segments]
+    hooks = [s.hooks.get(index) if s.hooks else None for s in now.segments]
     if not any(hooks):
         return hidden
     pieces = zip(hooks, hidden[0].split(now.sizes), now.segments, strict=True)

@@ -55,7 +55,7 @@ def fit_firmness(grft: Grft, known: Sequence[Memory], unknown: Sequence[Memory])
     features = torch.stack([memory.features for memory in (*known, *unknown)])
     Head(features, torch.arange(len(features)) < len(known), 1.0).fold_into(grft.firm)
     doubts = -grft.firm(features[: len(known)])[:, 0]
-    grft.firm.bias += threshold(doubts, 1 - _FIRM_WHEN_KNOWN)
+    grft.firm.bias.data += threshold(doubts, 1 - _FIRM_WHEN_KNOWN)
 
 
 def set_thresholds(
@@ -63,8 +63,8 @@ def set_thresholds(
 ) -> float:
     """Fold thresholds into the heads' biases, and return the margin for the method "robust"."""
     features = _features(true_contexts)
-    grft.gate.bias -= threshold(grft.gate(features)[:, 0], rate)
-    grft.unhelpful.bias -= max(
+    grft.gate.bias.data -= threshold(grft.gate(features)[:, 0], rate)
+    grft.unhelpful.bias.data -= max(
         threshold(grft.unhelpful(features)[:, 0], _SURELY_UNHELPFUL_WHEN_TRUE), 0.0
     )
 

@@ -39,7 +39,8 @@ class TrainableEdit(nn.Module):
         # With these gains a step moves a state by a like share of its size, in any model.
         self._gain = 2 * size / width / states.std(0).clamp(min=1e-3)
         self._offset_gain = size / 2
-        self.basis = orthogonal(nn.Linear(width, rank, bias=False))  # R: (r, d)
+        self.basis = nn.Linear(width, rank, bias=False)  # R: (r, d)
+        orthogonal(self.basis)
         self.slope = nn.Parameter(states.new_zeros(rank, width))  # A
         self.offset = nn.Parameter(states.new_zeros(rank))  # a
 
