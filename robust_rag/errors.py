@@ -29,6 +29,18 @@ class DataError(RobustRAGError):
     """A question file, data set or recipe cannot be read or trained on."""
 
 
+class DocumentError(RobustRAGError):
+    """A file cannot be read as documents to index."""
+
+
+class SearchIndexError(RobustRAGError):
+    """An index folder is missing, damaged, being written, or made with another embedding model."""
+
+
+class WikipediaError(RobustRAGError):
+    """The MediaWiki API cannot be reached, refuses a request, or gives a reply of another form."""
+
+
 class ReplyTimeoutError(RobustRAGError):
     """A call ran past its `timeout`."""
 

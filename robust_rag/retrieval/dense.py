@@ -1,32 +1,80 @@
 """Sentence embeddings, and exact search over them with FAISS."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
 
 import faiss
 import numpy as np
 from numpy.typing import NDArray
-from sentence_transformers import SentenceTransformer
 
 from robust_rag.errors import ModelError
 
 Vectors = NDArray[np.float32]
+
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")  # the names that `encode_document` tries
+
+
+class Embedder(Protocol):
+    """What a retriever needs of an embedding model. Vectors are float32 rows of length 1."""
+
+    name: str
+    """What an index records, to load the model again."""
+
+    def queries(self, texts: Sequence[str]) -> Vectors: ...
+
+    def documents(self, texts: Sequence[str]) -> Vectors: ...
+
+    def fits(self, texts: Sequence[str]) -> list[bool]:
+        """Whether the model reads each document to its end."""
 
 
 class Encoder:
     """Texts to unit vectors, so that an inner product is a cosine."""
 
     def __init__(self, model: str) -> None:
+        from sentence_transformers import SentenceTransformer  # imports torch
+
         try:
             self._model = SentenceTransformer(model)
         except (OSError, ValueError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise ModelError(f"Cannot load the embedding model {model!r}: {cause}") from error
+        self.name = str(Path(model).absolute()) if Path(model).is_dir() else model
+        self._lock = threading.Lock()  # each call writes its settings to the shared tokenizer
 
     def __call__(self, texts: Sequence[str]) -> Vectors:
-        vectors = self._model.encode(
-            list(texts), normalize_embeddings=True, show_progress_bar=False
-        )
+        return self._encode(self._model.encode, texts)
+
+    def queries(self, texts: Sequence[str]) -> Vectors:
+        """With the model's prompt for queries, if it has one."""
+        return self._encode(self._model.encode_query, texts)
+
+    def documents(self, texts: Sequence[str]) -> Vectors:
+        """With the model's prompt for documents, if it has one."""
+        return self._encode(self._model.encode_document, texts)
+
+    def fits(self, texts: Sequence[str]) -> list[bool]:
+        """Whether each text is within the model's window, past which it is cut unannounced."""
+        window, tokenizer = self._model.max_seq_length, self._model.tokenizer
+        if not (texts and window and callable(tokenizer)):  # static embeddings have no window
+            return [True] * len(texts)
+        prompts = [self._model.prompts.get(name) or "" for name in _DOCUMENT_PROMPTS]
+        prompted = [max(prompts, key=len) + text for text in texts]
+        with self._lock:
+            rows = tokenizer(prompted, truncation=False, padding=False, verbose=False)["input_ids"]
+        return [len(row) <= window for row in rows]
+
+    def _encode(self, encode: Callable[..., Any], texts: Sequence[str]) -> Vectors:
+        with self._lock:
+            vectors = encode(list(texts), normalize_embeddings=True, show_progress_bar=False)
         return np.asarray(vectors, dtype=np.float32)
+
+
+def load_embedder(embedder: str | Embedder) -> Embedder:
+    """The sentence-transformers model at a Hub id or folder, or the one given."""
+    return Encoder(embedder) if isinstance(embedder, str) else embedder
 
 
 def nearest(queries: Vectors, corpus: Vectors, k: int) -> list[list[int]]:

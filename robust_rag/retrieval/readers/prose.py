@@ -1,0 +1,87 @@
+"""Plain text, Markdown and HTML: one document a file."""
+
+import math
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import PurePosixPath
+from typing import BinaryIO
+
+import charset_normalizer
+import lxml.etree
+import lxml.html
+from inscriptis.css_profiles import CSS_PROFILES
+from inscriptis.html_engine import Inscriptis
+from inscriptis.model.config import ParserConfig
+from markdown_it import MarkdownIt
+from w3lib.encoding import html_body_declared_encoding
+
+from robust_rag.errors import DocumentError
+from robust_rag.retrieval.chunks import Document
+
+SIZE_LIMIT = 64 * 2**20
+"""The most that is held in memory as one document."""
+
+_OPENING = 10_000  # characters in which a Markdown title is looked for
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)---[ \t]*\n", re.DOTALL)
+_TITLE_FIELD = re.compile(r"""^title: *(["']?)(\w.*?)\1 *$""", re.MULTILINE | re.IGNORECASE)
+_INLINE_FILE = re.compile(r"data:[\w/+.-]{1,60};base64,[A-Za-z0-9+/=]+")
+_NOT_CONTENT = "//nav | //noscript | //template | //svg | //body//*[@hidden]"
+# The default profile puts spaces around a <span>, even inside a word.
+_LAYOUT = ParserConfig(css=CSS_PROFILES["strict"], table_cell_separator=" | ")
+
+
+def read_text(file: BinaryIO, name: str) -> Iterator[Document]:
+    yield Document(PurePosixPath(name).stem, name, _decode(_whole(file)))
+
+
+def read_markdown(file: BinaryIO, name: str) -> Iterator[Document]:
+    """The markup stays, since language models read it well."""
+    text = _INLINE_FILE.sub("", _decode(_whole(file)))
+    yield Document(_markdown_title(text[:_OPENING]) or PurePosixPath(name).stem, name, text)
+
+
+def read_html(file: BinaryIO, name: str) -> Iterator[Document]:
+    data = _whole(file)
+    text = _decode(data, html_body_declared_encoding(data))
+    # Without `huge_tree`, text below 256 unclosed tags is dropped.
+    parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True)
+    try:
+        page = lxml.html.document_fromstring(text.encode(), parser)
+    except lxml.etree.ParserError:  # not one element
+        return
+    for element in page.xpath(_NOT_CONTENT):
+        element.drop_tree()
+    titles = (page.xpath(f"normalize-space(//{tag})") for tag in ("title", "h1"))
+    title = next(filter(None, titles), PurePosixPath(name).stem)
+    yield Document(title, name, Inscriptis(page, _LAYOUT).get_text())
+
+
+def _whole(file: BinaryIO) -> bytes:
+    data = file.read(SIZE_LIMIT + 1)
+    if len(data) > SIZE_LIMIT:
+        raise DocumentError(f"over the limit of {SIZE_LIMIT >> 20} MiB for one document; split it")
+    return data
+
+
+def _decode(data: bytes, declared: str | None = None) -> str:
+    """Unicode or the declared encoding. A guess at a code page would garble names unnoticed."""
+    allowed = [*filter(None, [declared]), "utf_8", "utf_16", "utf_32"]
+    match = charset_normalizer.from_bytes(data, cp_isolation=allowed, threshold=math.inf).best()
+    if match is None or "\0" in (text := str(match).rstrip("\0")):
+        raise DocumentError("not Unicode text; save it as UTF-8")
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def _markdown_title(text: str) -> str | None:
+    """The title in the front matter, or else the first top-level heading."""
+    text = text.lstrip("\ufeff\n")
+    if front := _FRONT_MATTER.match(text):
+        if field := _TITLE_FIELD.search(front[1]):
+            return field[2]
+        text = text[front.end() :]
+    for opening, inline in pairwise(MarkdownIt().parse(text)):
+        if (opening.type, opening.tag) == ("heading_open", "h1"):
+            words = (t for t in inline.children or () if t.type in ("text", "code_inline"))
+            return "".join(token.content for token in words).strip()
+    return None

@@ -1,0 +1,113 @@
+"""The prose of a Wikipedia article, from its markup or from the API's extract."""
+
+import re
+from collections.abc import Set
+
+import mwparserfromhell
+from mwparserfromhell.definitions import is_visible
+from mwparserfromhell.nodes import ExternalLink, Heading, Node, Tag, Template, Wikilink
+from mwparserfromhell.wikicode import Wikicode
+
+_HEADING = re.compile(r"^(={2,6})([^=\n].*)\1[ \t]*$", re.MULTILINE)
+_APPENDICES = frozenset(
+    {"references", "notes", "footnotes", "citations", "sources", "notes and references"}
+    | {"see also", "further reading", "external links"}
+)
+_DISAMBIGUATION = re.compile(
+    r"\{\{\s*(?:disambig|dab|hndis|geodis|(?!italic)(?:\w+ )?disambiguation)\s*[|}]", re.IGNORECASE
+)
+_NOT_PROSE_TAGS = frozenset({"ref", "references", "table", "includeonly"})
+_NOT_PROSE_LINKS = frozenset({"file", "image", "category"})
+_MEDIA = re.compile(r":.*\.(?:jpe?g|png|gif|svg|tiff?|og[gv]|webm)$", re.IGNORECASE)
+_LANGUAGE = re.compile(r"[a-z]{2,3}(?:-[a-z]+)*:\S")
+_LEFT_OVER = re.compile(r"'{2,5}|__[A-Z]+__")
+_EMPTIED = re.compile(r" ?\([ ,;]*+\)|(?<=\()[ ,;]++")  # brackets that held only templates
+
+# Templates cannot be expanded without the wiki. These stand for words in mid-sentence.
+_LAST_ARGUMENT = frozenset({"lang", "transl", "transliteration", "nowrap", "nobr", "small"})
+_FIRST_ARGUMENT = frozenset({"nihongo", "abbr", "ill"})
+_QUANTITIES = frozenset({"convert", "cvt"})
+_RANGES = frozenset({"to", "and", "or", "by", "x", "-", "–"})
+_DATES = re.compile(r"(?:birth|death|start|end) date(?: and age)?")
+_SIGNS = {"ndash": "–", "mdash": "—", "snd": " – ", "spaced ndash": " – ", "nbsp": " ", "'s": "'s"}
+
+
+def article_text(markup: str, namespaces: Set[str] = frozenset()) -> str:
+    """Wikitext as plain text; a disambiguation page has none.
+
+    `namespaces` holds the wiki's own words for "file" and "category", in lower case.
+    """
+    if _DISAMBIGUATION.search(markup):
+        return ""
+    # One unbalanced '' would otherwise leave the whole tag or table around it unparsed.
+    code = mwparserfromhell.parse(markup, skip_style_tags=True)
+    text = _LEFT_OVER.sub("", _words(code, _NOT_PROSE_LINKS | namespaces))
+    return _without_appendices(_EMPTIED.sub("", text))
+
+
+def extract_text(extract: str) -> str:
+    """An extract spreads each formula over indented lines, and then gives its TeX."""
+    return _without_appendices(re.sub(r"\n {2,}", " ", extract))
+
+
+def _without_appendices(text: str) -> str:
+    """Drop lists of references and links, and the marks around the other headings."""
+    lead, *rest = _HEADING.split(text)
+    kept, wanted = [lead], True
+    for marks, heading, body in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+        if len(marks) == 2:
+            wanted = heading.strip().casefold() not in _APPENDICES
+        if wanted and body.strip():
+            kept.append(f"{heading.strip()}\n{body.strip()}")
+    return "\n\n".join(kept)
+
+
+def _words(code: Wikicode | None, hidden: Set[str]) -> str:
+    """Unlike `strip_code`, this leaves out footnotes, tables, captions and categories."""
+    return "".join(_node(node, hidden) for node in code.nodes) if code else ""
+
+
+def _node(node: Node, hidden: Set[str]) -> str:
+    match node:
+        case Heading():
+            marks = "=" * max(node.level, 2)
+            return f"{marks} {_words(node.title, hidden)} {marks}"
+        case Wikilink():
+            target = _words(node.title, hidden).strip()
+            prefix, colon, _ = target.partition(":")
+            if colon and (prefix.strip().casefold() in hidden or _MEDIA.search(target)):
+                return ""
+            label = _words(node.text, hidden)
+            return label or ("" if _LANGUAGE.match(target) else target.removeprefix(":"))
+        case ExternalLink() if node.brackets:
+            return _words(node.title, hidden)
+        case Tag():
+            name = str(node.tag).strip().lower()
+            if name in _NOT_PROSE_TAGS or not is_visible(name):
+                return ""
+            # "10<sup>6</sup>" must not become "106".
+            return {"br": "\n", "sup": "^", "dd": " "}.get(name, "") + _words(node.contents, hidden)
+        case Template():
+            return _template(node, hidden)
+    return Wikicode([node]).strip_code(collapse=False)
+
+
+def _template(template: Template, hidden: Set[str]) -> str:
+    name = str(template.name).strip().casefold().replace("_", " ")
+    given = [param.value for param in template.params if str(param.name).strip().isdigit()]
+    gap = " "
+    if name in _QUANTITIES:
+        plain = [value.strip() for value in given] + [""] * 4
+        compound = plain[2][:1].isdigit() and plain[3] in ("in", "oz")  # 6 ft 2 in
+        given = given[: 4 if compound or plain[1] in _RANGES else 2]
+    elif name in _LAST_ARGUMENT:
+        given = given[-1:]
+    elif name in _FIRST_ARGUMENT or name.startswith("lang-"):
+        given = given[:1]
+    elif _DATES.fullmatch(name):
+        given, gap = given[:3], "-"
+    elif name == "as of" and given:
+        return f"As of {_words(given[0], hidden).strip()}"
+    else:
+        return _SIGNS.get(name, "")
+    return gap.join(_words(value, hidden).strip() for value in given)
