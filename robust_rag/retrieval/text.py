@@ -5,6 +5,7 @@ import unicodedata
 
 # Controls but tab and newline; soft hyphens (PDFium's are U+0002 and U+FFFE); byte-order marks.
 _UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u200b\ufeff\ufffe]")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")  # in saved terminal output
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _SPACE = re.compile(r"[\xa0\u2007\u2009\u202f]")
 _GAP = re.compile(r"(?<=\S) {2,}")
@@ -15,6 +16,7 @@ _COMMANDS = re.compile(
 
 def clean(text: str) -> str:
     """Even out line ends, spacing and accents. Paragraphs and indentation stay."""
+    text = _COLOUR.sub("", text)
     lines = (_SPACE.sub(" ", _UNSEEN.sub("", line)).rstrip() for line in text.splitlines())
     text = re.sub(r"\n{3,}", "\n\n", _GAP.sub(" ", "\n".join(lines)))
     return unicodedata.normalize("NFC", _SURROGATE.sub("\ufffd", text)).strip()

@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element, ParseError, iterparse
 
 from robust_rag.errors import DocumentError
 from robust_rag.retrieval.chunks import Document
+from robust_rag.retrieval.text import clean
 from robust_rag.retrieval.wikitext import article_text
 
 _FILE_AND_CATEGORY = ("6", "14")  # namespace keys, the same in every language
@@ -51,7 +52,7 @@ def _articles(events: Iterator[tuple[str, Element]], name: str) -> Iterator[Docu
                     newest = stamp, element.findtext("{*}text", "")
                 element.clear()  # a history dump holds every revision
             case "page":
-                title, markup = element.findtext("{*}title", "").strip(), newest[1]
+                title, markup = clean(element.findtext("{*}title", "")), newest[1]
                 redirect = element.find("{*}redirect") is not None or _REDIRECT.match(markup)
                 if element.findtext("{*}ns", "0").strip() == "0" and not redirect:
                     source = _address(home, title) or f"{name}#{title}"

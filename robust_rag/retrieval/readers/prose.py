@@ -27,8 +27,12 @@ _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)---[ \t]*\n", re.DOTALL)
 _TITLE_FIELD = re.compile(r"""^title: *(["']?)(\w.*?)\1 *$""", re.MULTILINE | re.IGNORECASE)
 _INLINE_FILE = re.compile(r"data:[\w/+.-]{1,60};base64,[A-Za-z0-9+/=]+")
 _NOT_CONTENT = "//nav | //noscript | //template | //svg | //body//*[@hidden]"
+_BLOCKS = ("section", "dt", "dd", "details", "summary", "caption", "hr")  # inscriptis lacks these
 # The default profile puts spaces around a <span>, even inside a word.
-_LAYOUT = ParserConfig(css=CSS_PROFILES["strict"], table_cell_separator=" | ")
+_LAYOUT = ParserConfig(
+    css=CSS_PROFILES["strict"] | dict.fromkeys(_BLOCKS, CSS_PROFILES["strict"]["div"]),
+    table_cell_separator=" | ",
+)
 
 
 def read_text(file: BinaryIO, name: str) -> Iterator[Document]:
@@ -68,7 +72,8 @@ def _decode(data: bytes, declared: str | None = None) -> str:
     """Unicode or the declared encoding. A guess at a code page would garble names unnoticed."""
     allowed = [*filter(None, [declared]), "utf_8", "utf_16", "utf_32"]
     match = charset_normalizer.from_bytes(data, cp_isolation=allowed, threshold=math.inf).best()
-    if match is None or "\0" in (text := str(match).rstrip("\0")):
+    text = str(match or "").rstrip("\0\x1a")  # padding, and DOS's end-of-file mark
+    if match is None or text.count("\0") > 1 + len(text) // 100:  # binary, or unmarked UTF-16
         raise DocumentError("not Unicode text; save it as UTF-8")
     return re.sub(r"\r\n?", "\n", text)
 
