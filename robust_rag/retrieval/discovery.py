@@ -1,0 +1,65 @@
+"""Find the files to index under the paths that a user names."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from robust_rag.errors import InputError
+from robust_rag.retrieval.folder import is_index
+from robust_rag.retrieval.readers import READERS
+from robust_rag.retrieval.text import one_line
+
+
+@dataclass
+class Found:
+    files: dict[Path, Path] = field(default_factory=dict)
+    """From each file's real path to the path that led to it first."""
+    skipped: dict[str, str] = field(default_factory=dict)
+    """From a path that the user would expect in the index to the reason why it is not."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    """How many were passed over of each kind: "hidden", or a suffix that has no reader."""
+
+
+def discover(paths: Iterable[str | os.PathLike[str]]) -> Found:
+    """What is named is taken. Inside a folder, what is hidden, linked or an index is not."""
+    found = Found()
+    for given in paths:
+        path = Path(given).expanduser()
+        if not os.fspath(given) or not path.exists():  # "" would mean the working folder
+            raise InputError(f"'{one_line(os.fspath(given))}' does not exist.")
+        if path.is_dir():
+            _walk(path, found)
+        elif path.suffix.lower() in READERS:
+            _take(path, found)
+        else:
+            found.skipped[path.as_posix()] = f"its name ends in none of {', '.join(READERS)}"
+    return found
+
+
+def _walk(top: Path, found: Found) -> None:
+    waiting = [top]
+    while waiting:
+        path = waiting.pop()
+        try:
+            if path is not top and path.name.startswith("."):
+                found.left_out["hidden"] += 1
+            elif path is not top and path.is_symlink():
+                found.skipped[path.as_posix()] = "a symbolic link; name it to index its target"
+            elif path.is_dir():
+                waiting += [] if is_index(path) else sorted(path.iterdir(), reverse=True)
+            elif path.suffix.lower() in READERS:
+                _take(path, found)
+            else:
+                found.left_out[path.suffix.lower() or "no suffix"] += 1
+        except OSError as error:
+            found.skipped[path.as_posix()] = str(error.strerror)
+
+
+def _take(path: Path, found: Found) -> None:
+    if path.is_file():
+        found.files.setdefault(path.resolve(), path)
+        found.skipped.pop(path.as_posix(), None)
+    else:  # a pipe would be waited on for ever
+        found.skipped[path.as_posix()] = "not a regular file"

@@ -1,0 +1,51 @@
+"""An index's passages on disk: JSON Lines, read one at a time through a table of offsets."""
+
+import json
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from robust_rag.retrieval.chunks import Document
+from robust_rag.retrieval.folder import OFFSETS, PASSAGES, damaged
+
+
+def to_line(passage: Document) -> bytes:
+    return json.dumps(passage._asdict(), ensure_ascii=False).encode() + b"\n"
+
+
+def from_line(line: bytes) -> Document:
+    fields = json.loads(line)
+    return Document(*(fields[name] for name in Document._fields))
+
+
+def write_passages(data: Path, lines: Iterable[bytes]) -> int:
+    """Returns the number of lines."""
+    with (data / PASSAGES).open("wb") as passages, (data / OFFSETS).open("wb") as offsets:
+        at = 0
+        offsets.write(struct.pack("<Q", at))
+        for line in lines:
+            at += passages.write(line)
+            offsets.write(struct.pack("<Q", at))
+        return offsets.tell() // 8 - 1
+
+
+class Passages:
+    """Memory-mapped, so it opens at once, and stays readable when a writer removes the files."""
+
+    def __init__(self, data: Path) -> None:
+        self._path = data / PASSAGES
+        self._offsets = np.memmap(data / OFFSETS, "<u8", "r")
+        if len(self):  # an empty file cannot be mapped
+            self._bytes = np.memmap(self._path, np.uint8, "r")
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, number: int) -> Document:
+        start, end = self._offsets[number : number + 2]
+        try:
+            return from_line(self._bytes[start:end].tobytes())
+        except (ValueError, KeyError, TypeError) as error:
+            raise damaged(self._path, f"line {number + 1} is not a passage") from error
