@@ -1,41 +1,140 @@
-"""The `robust-rag` command."""
+"""The `robust-rag` command. Retrievers are imported where they are used, to keep --help quick."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, echo
 
+from robust_rag.answer import Answer, Passage
 from robust_rag.commands import make_app, run_app
 from robust_rag.errors import InputError
 from robust_rag.llm import RobustLLM
+from robust_rag.retrieval.hits import DEFAULT_EMBEDDER, DEFAULT_K, EXACT_LIMIT, Hit
+from robust_rag.retrieval.text import one_line, printable
 from robust_rag.settings import DEFAULT_MODEL, Method, Settings
 
 app = make_app("Answer questions from retrieved text, checked against what the model knows.")
+
+EmbedderOption = Annotated[
+    str | None,
+    Option(help=f"The embedding model. By default the index's own, or {DEFAULT_EMBEDDER}."),
+]
 
 
 @app.command()
 def ask(
     question: Annotated[str, Argument(help="The question.")],
-    context: Annotated[list[str], Option(help="A passage. Repeat it, or list more after it.")],
+    context: Annotated[
+        list[str] | None, Option(help="A passage. Repeat it, or list more after it.")
+    ] = None,
     more: Annotated[list[str] | None, Argument(hidden=True)] = None,
+    index: Annotated[Path | None, Option(help="Search this index folder.")] = None,
+    wikipedia: Annotated[
+        bool, Option("--wikipedia", help="Search Wikipedia, sending it the question.")
+    ] = False,
+    k: Annotated[
+        int | None, Option("-k", help=f"How many passages to retrieve; {DEFAULT_K} by default.")
+    ] = None,
+    embedder: EmbedderOption = None,
+    contact: Annotated[
+        str | None,
+        Option(help="Your e-mail address or URL, for Wikipedia; or set ROBUST_RAG_CONTACT."),
+    ] = None,
+    wiki: Annotated[
+        str | None, Option(help="Wikipedia's language (en by default), or a wiki's api.php.")
+    ] = None,
+    full_text: Annotated[
+        bool, Option("--full-text", help="Read whole Wikipedia articles, not just introductions.")
+    ] = False,
+    no_cache: Annotated[
+        bool, Option("--no-cache", help="Neither reuse nor keep Wikipedia's replies.")
+    ] = False,
     model: Annotated[str, Option(help="A Hub id or a folder.")] = DEFAULT_MODEL,
     adapter: Annotated[str, Option(help="Grft weights: auto, a folder or a Hub id.")] = "auto",
     method: Annotated[Method, Option(help="How the context is checked.")] = Settings.method,
     max_tokens: Annotated[int, Option(help="The limit on the reply.")] = Settings.max_tokens,
     as_json: Annotated[bool, Option("--json", help="Print the whole answer as JSON.")] = False,
 ) -> None:
-    """Answer a question from passages, and print the verdict."""
-    passages = [*context, *(more or ())]
-    if not any(passage.strip() for passage in passages):
-        raise InputError("--context is empty.")
+    """Answer a question from passages, an index or Wikipedia, and print the verdict."""
+    if bool(context) + bool(index) + wikipedia != 1:
+        raise InputError("Give one of --context, --index and --wikipedia.")
+    if more and not context:
+        raise InputError("Put the question in quotes, so that it is one argument.")
+    if context and (k is not None or embedder):
+        raise InputError("-k and --embedder go with --index or --wikipedia.")
+    if not wikipedia and (contact or wiki or full_text or no_cache):
+        raise InputError("--contact, --wiki, --full-text and --no-cache go with --wikipedia.")
     llm = RobustLLM(model, adapter=adapter, method=method, max_tokens=max_tokens)
+    k = DEFAULT_K if k is None else k
+    hits: list[Hit] = []
+    passages = [Passage(text) for text in (*(context or ()), *(more or ()))]
+    if index:
+        from robust_rag.retrieval.index import Index
+
+        if not (hits := Index(index, embedder=embedder).search(question, k)):
+            raise InputError(f"The index {one_line(index)} holds no passages.")
+    elif wikipedia:
+        from robust_rag.retrieval.wikipedia import CACHE_DAYS, Wikipedia
+
+        days = 0 if no_cache else CACHE_DAYS
+        site = Wikipedia(
+            contact, wiki=wiki or "en", full_text=full_text, embedder=embedder, cache_days=days
+        )
+        if not (hits := site.search(question, k)):
+            raise InputError("Wikipedia has no article for this question; try other words.")
+    elif not any(passage.text.strip() for passage in passages):
+        raise InputError("--context is empty.")
+    passages += [hit.titled() for hit in hits]
     if as_json:
-        echo(json.dumps(llm.answer(question, passages).to_dict(), indent=2))
+        _print_json(llm.answer(question, passages), hits)
         return
     for chunk in llm.stream(question, context=passages):
-        echo(chunk.text, nl=False)
+        echo(printable(chunk.text), nl=False)
         if chunk.answer:
-            echo(f"\n\nVerdict: {chunk.answer.verdict} ({chunk.answer.reason})")
+            _print_verdict(chunk.answer, hits)
+
+
+@app.command("index")
+def index_files(
+    paths: Annotated[list[str], Argument(help="Files and folders, or a Wikipedia XML dump.")],
+    out: Annotated[Path, Option(help="The index folder. An existing index is added to.")],
+    embedder: EmbedderOption = None,
+    prune: Annotated[
+        bool, Option("--prune", help="Remove the passages of files that no longer exist.")
+    ] = False,
+    exact_limit: Annotated[
+        int | None,
+        Option(help=f"Compress an index of more passages than this; {EXACT_LIMIT} by default."),
+    ] = None,
+) -> None:
+    """Index text, Markdown, HTML, PDF and JSON Lines files, for `ask --index`."""
+    from robust_rag.retrieval.build import build_index
+
+    done = build_index(paths, out, embedder=embedder, prune=prune, exact_limit=exact_limit)
+    echo(
+        f"Files: {done.added} added, {done.updated} updated, {done.unchanged} unchanged, "
+        f"{done.removed} removed, {len(done.skipped)} skipped. "
+        f"Passages in {one_line(out)}: {done.passages}."
+    )
+
+
+def _print_json(answer: Answer, hits: list[Hit]) -> None:
+    fields = answer.to_dict()
+    for passage, hit in zip(fields["passages"], hits, strict=False):
+        passage |= {"text": hit.text, "title": hit.title, "score": hit.score}
+    echo(json.dumps(fields, indent=2))
+
+
+def _print_verdict(answer: Answer, hits: list[Hit]) -> None:
+    echo(f"\n\nVerdict: {answer.verdict} ({one_line(answer.reason)})")
+    if hits:
+        echo("Sources:")
+    stances = {(passage.text, passage.source): passage.stance for passage in answer.passages}
+    for number, hit in enumerate(hits, 1):
+        name = f"{hit.title} ({hit.source})" if hit.title else hit.source
+        stance = stances.get((hit.titled().text, hit.source))
+        echo(f"  [{number}] {one_line(name)}" + (f": {stance}" if stance else ""))
 
 
 def main() -> None:

@@ -3,9 +3,12 @@ import subprocess
 import sys
 
 import pytest
+from retrieval_fakes import CONTACT, FRANCE, QUESTION, Words, serve_wiki, write
 from typer.testing import CliRunner
 
 from robust_rag import cli
+from robust_rag.errors import RobustRAGError
+from robust_rag.retrieval import dense
 
 ASK = ["ask", "What is the capital of France?", "--context", "Marseille is the capital of France."]
 
@@ -14,6 +17,11 @@ ASK = ["ask", "What is the capital of France?", "--context", "Marseille is the c
 def scripted(monkeypatch, scripted_llm):
     llm = scripted_llm()
     monkeypatch.setattr(cli, "RobustLLM", lambda *_, **__: llm)
+    monkeypatch.setattr(dense, "Encoder", Words)
+
+
+def run(*args):
+    return CliRunner().invoke(cli.app, args, catch_exceptions=False).stdout
 
 
 def test_ask_prints_the_reply_and_the_verdict():
@@ -35,3 +43,64 @@ def test_an_error_is_one_line_and_a_failing_exit():
     )
     assert result.returncode == 1
     assert len(result.stderr.splitlines()) == 1 and "empty" in result.stderr
+
+
+def test_an_index_is_built_and_its_sources_are_cited(tmp_path, monkeypatch):
+    files = {
+        "docs/fr\x1b.md": f"# France\n{FRANCE}",
+        "docs/bees.txt": "Bees dance.",
+        "docs/a.pdf": "",
+    }
+    monkeypatch.chdir(write(tmp_path, files))
+    assert run("index", "docs", "--out", "index") == (
+        "Files: 2 added, 0 updated, 0 unchanged, 0 removed, 1 skipped. Passages in index: 2.\n"
+    )
+    assert run("ask", QUESTION, "--index", "index", "-k", "9").endswith(
+        "Sources:\n"
+        "  [1] France (docs/fr\\x1b.md): supports\n"
+        "  [2] bees (docs/bees.txt): irrelevant\n"
+    )
+    [passage] = json.loads(run("ask", "Bees?", "--index", "index", "-k", "1", "--json"))["passages"]
+    assert (passage["text"], passage["title"]) == ("Bees dance.", "bees") and passage["score"] > 0
+
+
+def test_an_empty_index_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path, {"a.txt": FRANCE}))
+    run("index", ".", "--out", "index")
+    (tmp_path / "a.txt").unlink()
+    run("index", ".", "--out", "index", "--prune")
+    with pytest.raises(RobustRAGError, match="holds no passages"):
+        run("ask", QUESTION, "--index", "index")
+
+
+def test_wikipedia_is_cited_by_address():
+    with serve_wiki() as server:
+        options = ["--wikipedia", "--wiki", server.url, "--contact", CONTACT]
+        output = run("ask", QUESTION, *options, "--full-text", "--no-cache")
+        assert "[1] France (https://wiki.example/wiki/France): supports" in output
+        with pytest.raises(RobustRAGError, match="no article"):
+            run("ask", "gobbledygook", *options)
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ([], "Give one of"),
+        (["--context", "A", "--index", "index"], "Give one of"),
+        (["wrote", "Emma", "--index", "index"], "in quotes"),
+        (["--context", "A", "-k", "2"], "go with --index"),
+        (["--index", "index", "--full-text"], "go with --wikipedia"),
+        (["--index", "no/such/index"], "is not an index"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(args, cause):
+    with pytest.raises(RobustRAGError, match=cause):
+        run("ask", "Who", *args)
+
+
+def test_the_commands_and_retrievers_import_without_torch():
+    check = (
+        "import sys, robust_rag.cli; assert 'faiss' not in sys.modules;"
+        "from robust_rag.retrieval import build, index, wikipedia; sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
