@@ -73,7 +73,7 @@ async def drain(stream):
 
 
 def test_exports():
-    assert langchain_robust_rag.__all__ == ["RobustLLM"]
+    assert langchain_robust_rag.__all__ == ["IndexRetriever", "RobustLLM", "WikipediaRetriever"]
 
 
 def test_missing_framework_names_the_extra(monkeypatch):

@@ -80,7 +80,7 @@ async def drain(opening):
 
 
 def test_exports():
-    assert package.__all__ == ["RobustLLM"]
+    assert package.__all__ == ["IndexRetriever", "RobustLLM", "WikipediaRetriever"]
 
 
 def test_missing_framework_names_the_extra(monkeypatch):

@@ -1,4 +1,4 @@
-"""robust-rag as a LangChain chat model."""
+"""robust-rag as a LangChain chat model, and its retrievers."""
 
 try:
     import langchain_core  # noqa: F401
@@ -8,5 +8,6 @@ except ImportError as error:
     ) from error
 
 from langchain_robust_rag.chat_models import RobustLLM
+from langchain_robust_rag.retrievers import IndexRetriever, WikipediaRetriever
 
-__all__ = ["RobustLLM"]
+__all__ = ["IndexRetriever", "RobustLLM", "WikipediaRetriever"]

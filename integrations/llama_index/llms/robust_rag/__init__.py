@@ -1,4 +1,4 @@
-"""robust-rag as a LlamaIndex LLM."""
+"""robust-rag as a LlamaIndex LLM, and its retrievers."""
 
 try:
     import llama_index.core  # noqa: F401
@@ -8,5 +8,6 @@ except ImportError as error:
     ) from error
 
 from llama_index.llms.robust_rag.base import RobustLLM
+from llama_index.llms.robust_rag.retrievers import IndexRetriever, WikipediaRetriever
 
-__all__ = ["RobustLLM"]
+__all__ = ["IndexRetriever", "RobustLLM", "WikipediaRetriever"]
