@@ -1,10 +1,12 @@
 """The `robust-rag` command. Retrievers are imported where they are used, to keep --help quick."""
 
 import json
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, echo
+from typer.core import TyperCommand
 
 from robust_rag.answer import Answer, Passage
 from robust_rag.commands import make_app, run_app
@@ -22,13 +24,23 @@ EmbedderOption = Annotated[
 ]
 
 
-@app.command()
+class _Ask(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Every word from --context to the next option is a passage, never the question."""
+        spread: list[str] = []
+        for word in args:
+            if spread[-2:-1] == ["--context"] and not re.fullmatch(r"--?[a-z]\S*|--", word):
+                spread.append("--context")
+            spread.append(word)
+        return super().parse_args(ctx, spread)
+
+
+@app.command(cls=_Ask)
 def ask(
-    question: Annotated[str, Argument(help="The question.")],
+    question: Annotated[str, Argument(help="The question, in quotes, before --context.")],
     context: Annotated[
-        list[str] | None, Option(help="A passage. Repeat it, or list more after it.")
+        list[str] | None, Option(help="One or more passages, each in quotes.")
     ] = None,
-    more: Annotated[list[str] | None, Argument(hidden=True)] = None,
     index: Annotated[Path | None, Option(help="Search this index folder.")] = None,
     wikipedia: Annotated[
         bool, Option("--wikipedia", help="Search Wikipedia, sending it the question.")
@@ -59,8 +71,6 @@ def ask(
     """Answer a question from passages, an index or Wikipedia, and print the verdict."""
     if bool(context) + bool(index) + wikipedia != 1:
         raise InputError("Give one of --context, --index and --wikipedia.")
-    if more and not context:
-        raise InputError("Put the question in quotes, so that it is one argument.")
     if context and (k is not None or embedder):
         raise InputError("-k and --embedder go with --index or --wikipedia.")
     if not wikipedia and (contact or wiki or full_text or no_cache):
@@ -68,7 +78,7 @@ def ask(
     llm = RobustLLM(model, adapter=adapter, method=method, max_tokens=max_tokens)
     k = DEFAULT_K if k is None else k
     hits: list[Hit] = []
-    passages = [Passage(text) for text in (*(context or ()), *(more or ()))]
+    passages = [Passage(text) for text in context or ()]
     if index:
         from robust_rag.retrieval.index import Index
 

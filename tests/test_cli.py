@@ -87,7 +87,6 @@ def test_wikipedia_is_cited_by_address():
     [
         ([], "Give one of"),
         (["--context", "A", "--index", "index"], "Give one of"),
-        (["wrote", "Emma", "--index", "index"], "in quotes"),
         (["--context", "A", "-k", "2"], "go with --index"),
         (["--index", "index", "--full-text"], "go with --wikipedia"),
         (["--index", "no/such/index"], "is not an index"),
@@ -104,3 +103,10 @@ def test_the_commands_and_retrievers_import_without_torch():
         "from robust_rag.retrieval import build, index, wikipedia; sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "words", [["--context", "A.", "B.", "Who?"], ["Who", "is", "it?", "--context", "A."]]
+)
+def test_a_passage_is_never_taken_for_the_question_nor_the_reverse(words):
+    assert CliRunner().invoke(cli.app, ["ask", *words]).exit_code == 2
