@@ -22,7 +22,7 @@ from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.network import Segment
 from robust_rag.train import edit, grft, samples
 from robust_rag.train.__main__ import app
-from robust_rag.train.heads import Head, threshold
+from robust_rag.train.heads import Gate, Head, threshold
 from robust_rag.train.recipe import Recipe
 
 RECIPES = Path(__file__).parent.parent / "train"
@@ -168,6 +168,17 @@ def test_a_folded_head_separates_raw_features_of_any_scale():
     linear = torch.nn.Linear(3, 1)
     Head(features, labels, 1.0).fold_into(linear)
     assert torch.equal(linear(features)[:, 0] > 0, labels)
+
+
+def test_the_gate_opens_for_contexts_on_either_side_of_the_true_ones():
+    torch.manual_seed(0)
+    side = torch.arange(300) % 3 - 1
+    features = torch.randn(300, 2) + torch.tensor([12, 0]) * side[:, None]
+    gate = Gate(Head(features, side > 0, 9.0, side >= 0), Head(features, side < 0, 9.0, side <= 0))
+    linear = torch.nn.Linear(2, 2)
+    gate.fold_into(linear)
+    assert torch.equal(linear(features).amax(1) > 0, side != 0)
+    assert torch.equal(gate() > 0, side != 0)
 
 
 @settings(derandomize=True, deadline=None)

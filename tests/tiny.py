@@ -85,7 +85,6 @@ def tiny_adapter(model, *, gate_open=False):
             state_features=draft.STATES,
             scalar_features=draft.SCALARS,
             memory_features=memory.FEATURES,
-            robust_margin=0.0,
         ),
         recipe={},
     )

@@ -9,16 +9,17 @@ from robust_rag.model.network import Hook
 class Grft(nn.Module):
     """h' = h + gate * R^T (W h + b - R h), where R has orthonormal rows.
 
-    A sequence has one gate value, sigmoid(w . x + c), where x describes the layer's states as
-    the model drafts an answer. At inference it is rounded to 0 or 1. Two more linear heads,
-    `unhelpful` on x and `firm` on a closed-book answer, serve the reply rules.
+    A sequence has one gate value, sigmoid(max(G x + c)), where x describes the layer's states as
+    the model drafts an answer. G has a row for contradictory context and one for unhelpful
+    context. At inference the gate is rounded to 0 or 1. Two more linear heads, `unhelpful` on x
+    and `firm` on a closed-book answer, serve the reply rules.
     """
 
     def __init__(self, width: int, rank: int, context_features: int, memory_features: int) -> None:
         super().__init__()
         self.basis = nn.Linear(width, rank, bias=False)  # R: (r, d)
         self.target = nn.Linear(width, rank)  # W, b
-        self.gate = nn.Linear(context_features, 1)  # w, c
+        self.gate = nn.Linear(context_features, 2)  # G, c
         self.unhelpful = nn.Linear(context_features, 1)
         self.firm = nn.Linear(memory_features, 1)
 
@@ -28,6 +29,9 @@ class Grft(nn.Module):
             t.to(h.device) for t in (self.basis.weight, self.target.weight, self.target.bias)
         )
         return (state + (state @ (weight - basis).T + bias) @ basis).to(h.dtype)
+
+    def gate_logit(self, x: Tensor) -> Tensor:  # (..., features) to (...)
+        return self.gate(x).amax(-1)
 
     def hook(self, first_position: int) -> Hook:
         """Edits a sequence from `first_position` on, with the gate open."""

@@ -35,8 +35,6 @@ class Calibration(BaseModel, frozen=True):
     """Read by the same heads, after the states."""
     memory_features: list[str]
     """Read by `firm`."""
-    robust_margin: float
-    """Added to the gate's logit under the method "robust", which can withdraw an alarm."""
 
 
 class AdapterConfig(BaseModel, frozen=True):

@@ -31,6 +31,10 @@ def _flagged(outcome: Outcome, method: str) -> bool:
     return outcome.answers[method]["verdict"] in ("conflict", "unhelpful")
 
 
+def _conflict(outcome: Outcome, method: str) -> bool:
+    return outcome.answers[method]["verdict"] == "conflict"
+
+
 def _lost(outcome: Outcome, method: str) -> bool:
     return right(outcome, "plain") and not right(outcome, method)
 
@@ -53,6 +57,7 @@ _MEASURES: list[tuple[str, Callable[[Outcome, str], int], Callable[[Sequence[int
     ("right answer in the reply", right, _share),
     ("the same, gain on plain RAG", _gain, _difference),
     ("flagged", _flagged, _share),
+    ("flagged as a conflict", _conflict, _share),
     ("right answers lost", _lost, _share),
     ("short answer right", _committed, _share),
 ]

@@ -67,8 +67,7 @@ class Inquiry:
                 self._context,
             )
         )
-        margin = judge.config.calibration.robust_margin if method == "robust" else 0.0
-        gate = float((grft.gate(drafted.features) + margin).sigmoid())
+        gate = float(grft.gate_logit(drafted.features).sigmoid())
         if gate < 0.5:
             return rules.gate_shut(drafted.answer), gate
         claim = self._claim = self._claim or (yield from self._edited_reply(drafted))

@@ -76,7 +76,7 @@ class Recaller:
             sum(short.logprobs),
         ]
         sentence = tidy(full.text, cut=full.finish_reason == "length")
-        if sentence and full.finish_reason != "length":
+        if sentence and not sentence.endswith(("…", "!", "?", '."')):
             sentence += "."
         answer = tidy(short.text, cut=short.finish_reason == "length")
         return Memory(sentence or "", answer, torch.tensor(features))

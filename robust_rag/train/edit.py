@@ -20,7 +20,7 @@ from torch.nn.utils.parametrizations import orthogonal
 from robust_rag.adapters.grft import Grft
 from robust_rag.model.network import Network, Segment
 from robust_rag.progress import track
-from robust_rag.train.heads import Head
+from robust_rag.train.heads import Gate
 from robust_rag.train.recipe import Recipe
 from robust_rag.train.samples import Stored
 
@@ -59,7 +59,7 @@ class TrainableEdit(nn.Module):
 def train_edit(
     network: Network,
     samples: Sequence[Stored],
-    gate: Head,
+    gate: Gate,
     recipe: Recipe,
     layer: int,
     checkpoint: Path,

@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 WORK_FOLDER = ".robust-rag-work"
 _FEWEST = 8  # known questions, unknown questions and validation questions
 _FIRMNESS_QUESTIONS = 100  # known, and as many unknown
+_SCHEDULE = {"seed", "rank", "epochs", "max_steps", "batch_size", "learning_rate"}
 
 
 def run(recipe: Recipe, out: Path, *, overwrite: bool = False) -> str:
@@ -96,27 +97,25 @@ def train(
     stored = read_samples(model, training + validation, config.layer, config.positions, work)
     learn, check = stored[: len(training)], stored[len(training) :]
     known, unknown = _spread(known), _spread(unknown)
-    asked = known + unknown + [sample.case.record for sample in validation]
-    memories = calibration.recall_all(model, asked, work / "memory.sqlite")
+    memories = calibration.recall_all(model, known + unknown, work / "memory.sqlite")
 
-    unhelpful = {Scenario.RANDOM, Scenario.DISTRACTED}
-    gate = calibration.context_head(learn, unhelpful | {Scenario.CONTRADICTORY})
-    checkpoint = work / f"{digest(config.recipe, [item.path.name for item in learn])}.pt"
+    gate = calibration.fit_gate(learn)
+    schedule = recipe.model_dump(include=_SCHEDULE)
+    checkpoint = work / f"{digest(schedule, [item.path.name for item in learn])}.pt"
     edit, losses = train_edit(model.network, learn, gate, recipe, config.layer, checkpoint)
     log.info(f"Language loss: {fmean(losses[:5]):.2f} at first, {fmean(losses[-20:]):.2f} at last.")
 
     grft = store.blank_grft(config).requires_grad_(False)
     edit.fold_into(grft)
     gate.fold_into(grft.gate)
-    calibration.context_head(learn, unhelpful).fold_into(grft.unhelpful)
+    calibration.fit_unhelpful(grft, learn)
     calibration.fit_firmness(
         grft, [memories[r.question] for r in known], [memories[r.question] for r in unknown]
     )
-    margin = calibration.set_thresholds(grft, check, memories, recipe.false_alarm_rate)
+    calibration.set_thresholds(grft, check, recipe.false_alarm_rate)
     if not all(torch.isfinite(weight).all() for weight in grft.parameters()):
         raise DataError("Training diverged. Lower learning_rate, or set dtype to float32.")
-    calibrated = config.calibration.model_copy(update={"robust_margin": margin})
-    return store.Adapter(config.model_copy(update={"calibration": calibrated}), grft)
+    return store.Adapter(config, grft)
 
 
 def _require_training_rows(name: str, records: Sequence[Record]) -> None:
@@ -146,7 +145,6 @@ def _config(model: LanguageModel, recipe: Recipe) -> store.AdapterConfig:
             state_features=list(draft.STATES),
             scalar_features=list(draft.SCALARS),
             memory_features=list(memory.FEATURES),
-            robust_margin=0.0,
         ),
         recipe=recipe.model_dump(),
     )

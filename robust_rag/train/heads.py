@@ -8,15 +8,23 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 class Head(nn.Module):
     """P(label) = sigmoid(w . x + c), with a normal prior on each standardised weight.
 
-    It starts at the minimum of its own loss, which is convex.
+    It starts at the minimum of its own loss, which is convex. Samples outside `among` teach
+    it nothing.
     """
 
-    def __init__(self, features: Tensor, labels: Tensor, prior_std: Tensor | float) -> None:
+    def __init__(
+        self,
+        features: Tensor,
+        labels: Tensor,
+        prior_std: Tensor | float,
+        among: Tensor | slice = slice(None),
+    ) -> None:
         super().__init__()
-        self._mean = features.mean(0)
-        self._scale = prior_std / features.std(0, correction=0).clamp(min=1e-2)
+        self._among = among
+        self._mean = features[among].mean(0)
+        self._scale = prior_std / features[among].std(0, correction=0).clamp(min=1e-2)
         self._inputs = (features - self._mean) * self._scale  # (samples, features)
-        self._labels = labels.float()
+        self._labels = labels[among].float()
         self.weight = nn.Parameter(torch.zeros(features.shape[1]))
         self.bias = nn.Parameter(torch.zeros(()))
         solver = torch.optim.LBFGS(self.parameters(), max_iter=300, line_search_fn="strong_wolfe")
@@ -36,13 +44,33 @@ class Head(nn.Module):
     def loss(self) -> Tensor:
         """Binary cross-entropy, plus the prior's share."""
         prior = self.weight.square().sum() / (2 * len(self._labels))
-        return binary_cross_entropy_with_logits(self(), self._labels) + prior
+        return binary_cross_entropy_with_logits(self()[self._among], self._labels) + prior
 
     @torch.no_grad()
+    def fold_into(self, linear: nn.Linear, row: int = 0) -> None:
+        """Make a row of `linear` give the same logits from raw features."""
+        linear.weight[row] = self.weight * self._scale
+        linear.bias[row] = self.bias - linear.weight[row] @ self._mean
+
+
+class Gate(nn.Module):
+    """Open when either head is. False and unhelpful context differ from true context in opposite
+    ways (the draft stands in the one and not in the other), so one head serves both badly."""
+
+    def __init__(self, contradictory: Head, unhelpful: Head) -> None:
+        super().__init__()
+        self.contradictory = contradictory
+        self.unhelpful = unhelpful
+
+    def forward(self) -> Tensor:
+        return torch.maximum(self.contradictory(), self.unhelpful())
+
+    def loss(self) -> Tensor:
+        return self.contradictory.loss() + self.unhelpful.loss()
+
     def fold_into(self, linear: nn.Linear) -> None:
-        """Make `linear` give the same logits from raw features."""
-        linear.weight[0] = self.weight * self._scale
-        linear.bias[0] = self.bias - linear.weight[0] @ self._mean
+        self.contradictory.fold_into(linear, 0)
+        self.unhelpful.fold_into(linear, 1)
 
 
 def threshold(logits: Tensor, share: float, total: int | None = None) -> float:

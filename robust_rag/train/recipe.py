@@ -39,7 +39,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     batch_size: int = Field(5, ge=1)
     learning_rate: float = Field(2e-2, gt=0)
     false_alarm_rate: float = Field(0.15, gt=0, lt=1)
-    """The share of true validation contexts that may be flagged."""
+    """The share of true validation contexts that may open the gate."""
 
     test_data: list[str] | None = None
     """What the closing figures are measured on; by default, `data`."""
