@@ -19,9 +19,20 @@ package = Path(robust_rag.__file__).parent
 assert list(package.glob("adapters/bundled/*/*.safetensors"))
 assert list(package.glob("data/starter/*.jsonl"))
 """
+ANSWER = """
+core = robust_rag.RobustLLM(max_tokens=4)
+question, false = "What is the capital of France?", ["Marseille is the capital of France."]
+with core.capture() as answers:
+    core.answer(question, false)
+    langchain_robust_rag.RobustLLM(core=core).invoke(question, context=false)
+    llama_index.llms.robust_rag.RobustLLM(core=core).complete(question, context=false)
+assert [answer.verdict for answer in answers] == ["conflict"] * 3
+"""
 
 
-@pytest.mark.parametrize("editable", [False, True], ids=["wheel", "editable"])
+@pytest.mark.parametrize(
+    "editable", [pytest.param(False, marks=pytest.mark.real_model), True], ids=["wheel", "editable"]
+)
 def test_all_three_imports_work_beside_another_llamaindex_integration(tmp_path, editable):
     venv.create(tmp_path / "env")
     paths = sysconfig.get_paths("venv", vars={"base": tmp_path / "env"})
@@ -35,5 +46,5 @@ def test_all_three_imports_work_beside_another_llamaindex_integration(tmp_path, 
     target = ["-e", ROOT] if editable else [ROOT]
     subprocess.run([python, "-m", "pip", *install, *target], check=True, env=env)
 
-    expected = ROOT if editable else site
-    subprocess.run([python, "-c", CHECK, expected], check=True, cwd=tmp_path, env=env)
+    check, expected = (CHECK, ROOT) if editable else (CHECK + ANSWER, site)
+    subprocess.run([python, "-c", check, expected], check=True, cwd=tmp_path, env=env)
