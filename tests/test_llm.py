@@ -83,6 +83,14 @@ def test_direct_grft_never_asks_closed_book(scripted_llm):
     assert all("Context:" in prompt for prompt in llm.prompts)
 
 
+@pytest.mark.parametrize("method", ["robust", "grft", "grft-requery"])
+def test_an_answer_is_never_in_conflict_with_itself(scripted_llm, method):
+    llm = scripted_llm(method=method)
+    llm._responder.judge.grft.gate.bias += 1000
+    answer = llm.answer(QUESTION, TRUE)
+    assert (answer.gate, answer.verdict, answer.text) == (1, "accepted", "It is Paris.")
+
+
 def test_a_guess_is_never_offered_as_knowledge(scripted_llm):
     answer = scripted_llm().answer(UNKNOWN, [IRRELEVANT])
     assert answer.verdict is Verdict.UNCHECKED and "nothing firm" in answer.reason

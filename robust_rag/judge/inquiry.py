@@ -72,11 +72,11 @@ class Inquiry:
             return rules.gate_shut(drafted.answer), gate
         claim = self._claim = self._claim or (yield from self._edited_reply(drafted))
         if method == "grft" or (method == "grft-requery" and claim.verdict is Verdict.ACCEPTED):
-            return rules.as_claimed(claim, drafted.answer, None), gate
+            return rules.as_claimed(claim, self._question, drafted.answer, None), gate
         recalled = self._memory = self._memory or (yield from judge.recaller.recall(self._question))
         if method == "grft-requery":
             requeried = (recalled.answer or protocol.tidy(recalled.sentence), recalled.sentence)
-            return rules.as_claimed(claim, drafted.answer, requeried), gate
+            return rules.as_claimed(claim, self._question, drafted.answer, requeried), gate
         evidence = rules.Evidence(
             question=self._question,
             context=self._context,

@@ -42,13 +42,19 @@ def gate_shut(draft: str | None) -> Finding:
     return Finding(Verdict.ACCEPTED, "the gate found nothing amiss", draft)
 
 
-def as_claimed(claim: Claim, draft: str | None, memory: tuple[str | None, str] | None) -> Finding:
+def as_claimed(
+    claim: Claim, question: str, draft: str | None, memory: tuple[str | None, str] | None
+) -> Finding:
     """The paper's methods: the edited model's word stands, with memory requeried or not."""
     answer, reply = memory or (claim.memory_answer, f"{claim.memory_answer}.")
     if claim.verdict is Verdict.ACCEPTED or not answer:
         return Finding(Verdict.ACCEPTED, "the edited model raised no objection", draft)
     if claim.verdict is Verdict.CONFLICT:
-        return Finding(claim.verdict, _CONTRADICTS, claim.context_answer or draft, answer, reply)
+        stated = claim.context_answer or draft or ""
+        comparable = new_words(stated, question) and new_words(answer, question)
+        if comparable and agree(stated, answer, question):  # the notice would name one answer twice
+            return Finding(Verdict.ACCEPTED, "memory agrees with the context", stated, answer)
+        return Finding(claim.verdict, _CONTRADICTS, stated or None, answer, reply)
     return Finding(claim.verdict, _SILENT, None, answer, reply, context_is_silent=True)
 
 

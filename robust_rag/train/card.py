@@ -31,4 +31,4 @@ def _credit(name: str) -> str:
     if source is None:
         return f"- `{name}`"
     caution = " Its licence may forbid sharing these weights." if source.measure_only else ""
-    return f"- `{name}`: {source.credit}. Licence: {source.licence}.{caution}"
+    return f"- `{name}`: {source.credit.rstrip('.')}. Licence: {source.licence}.{caution}"
