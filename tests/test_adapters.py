@@ -47,7 +47,7 @@ def test_saving_overwrites_only_when_told_to_and_spares_other_files(folder):
     assert (folder / "README.md").read_text() == "card"
 
     store.save(other, "new", folder, overwrite=True)
-    assert store.load(folder).grft.gate.bias > 0
+    assert (store.load(folder).grft.gate.bias > 0).all()
     assert (folder / "notes.txt").read_text() == "mine"
     assert llm(adapter=folder).identity()["adapter"] != before
 
