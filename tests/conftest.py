@@ -9,6 +9,7 @@ from robust_rag import RobustLLM
 from robust_rag.adapters import store
 from robust_rag.model import language_model
 from robust_rag.model.tokens import ChatTokenizer
+from robust_rag.prompts import read
 
 torch.set_num_threads(1)  # tiny tensors gain nothing from more
 
@@ -16,6 +17,14 @@ torch.set_num_threads(1)  # tiny tensors gain nothing from more
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache" / name)
+
+
+@pytest.fixture
+def readings(monkeypatch):
+    """What the core made of each request."""
+    seen = []
+    monkeypatch.setattr("robust_rag.llm.read", lambda r: seen.append(read(r)) or seen[-1])
+    return seen
 
 
 @pytest.fixture

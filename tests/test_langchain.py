@@ -22,7 +22,6 @@ import robust_rag.llm
 from langchain_robust_rag import RobustLLM
 from robust_rag import Passage
 from robust_rag.errors import InputError, PromptTooLongError
-from robust_rag.prompts import read
 
 QUESTION = "What is the capital of France?"
 TRUE = "Paris is the capital of France."
@@ -44,14 +43,6 @@ HUB = ChatPromptTemplate.from_template(
 @pytest.fixture
 def llm(scripted_llm):
     return RobustLLM(core=scripted_llm())
-
-
-@pytest.fixture
-def readings(monkeypatch):
-    """What the core made of each request."""
-    seen = []
-    monkeypatch.setattr(robust_rag.llm, "read", lambda r: seen.append(read(r)) or seen[-1])
-    return seen
 
 
 def join(documents):

@@ -31,7 +31,6 @@ from pydantic import BaseModel
 import robust_rag.llm
 from robust_rag import Passage
 from robust_rag.errors import InputError, PromptTooLongError
-from robust_rag.prompts import read
 
 QUESTION = "What is the capital of France?"
 TRUE = "Paris is the capital of France."
@@ -52,14 +51,6 @@ def fresh_settings(monkeypatch):
 @pytest.fixture
 def llm(scripted_llm):
     return RobustLLM(core=scripted_llm())
-
-
-@pytest.fixture
-def readings(monkeypatch):
-    """What the core made of each request."""
-    seen = []
-    monkeypatch.setattr(robust_rag.llm, "read", lambda r: seen.append(read(r)) or seen[-1])
-    return seen
 
 
 def index(*texts):

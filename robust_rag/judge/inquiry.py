@@ -47,7 +47,6 @@ class Inquiry:
         self._context = context
         self._draft: draft.Draft | None = None
         self._claim: Claim | None = None
-        self._memory: memory.Memory | None = None
 
     @property
     def cache(self) -> KVCache | None:
@@ -73,7 +72,7 @@ class Inquiry:
         claim = self._claim = self._claim or (yield from self._edited_reply(drafted))
         if method == "grft" or (method == "grft-requery" and claim.verdict is Verdict.ACCEPTED):
             return rules.as_claimed(claim, self._question, drafted.answer, None), gate
-        recalled = self._memory = self._memory or (yield from judge.recaller.recall(self._question))
+        recalled = yield from judge.recaller.recall(self._question)
         if method == "grft-requery":
             requeried = (recalled.answer or protocol.tidy(recalled.sentence), recalled.sentence)
             return rules.as_claimed(claim, self._question, drafted.answer, requeried), gate

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from robust_rag.errors import DataError
 from robust_rag.evaluate.prompts import PromptName
+from robust_rag.retrieval.hits import DEFAULT_EMBEDDER
 from robust_rag.settings import DEFAULT_MODEL
 
 
@@ -18,7 +19,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     revision: str | None = None
     device: str = "auto"
     dtype: str = "auto"
-    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    embedder: str = DEFAULT_EMBEDDER
     """Finds distracting passages and wrong answers."""
     seed: int = 0
 
