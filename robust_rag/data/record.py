@@ -24,6 +24,16 @@ class Record:
     """What the question is about. Records with one subject share a split."""
     source: str = ""
     """The name of the data set or file."""
+    short_context: str | None = None
+    """One sentence that states the right answer, where the data set has such a thing."""
+    short_false_context: str | None = None
+    """The same for `false_answer`."""
+    retrieved: tuple[str, ...] = ()
+    """The passages that the data set gives with the question, helpful or not, in its order."""
+
+    @property
+    def yes_or_no(self) -> bool:
+        return self.answers[0].casefold() in ("yes", "no")
 
     @property
     def split(self) -> Split:
