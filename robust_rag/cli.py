@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 from robust_rag.answer import Answer, Passage
 from robust_rag.commands import make_app, run_app
 from robust_rag.errors import InputError
+from robust_rag.evaluate.command import evaluate
 from robust_rag.llm import RobustLLM
 from robust_rag.retrieval.hits import DEFAULT_EMBEDDER, DEFAULT_K, EXACT_LIMIT, Hit
 from robust_rag.retrieval.text import one_line, printable
@@ -127,6 +128,9 @@ def index_files(
         f"{done.removed} removed, {len(done.skipped)} skipped. "
         f"Passages in {one_line(out)}: {done.passages}."
     )
+
+
+app.command("eval")(evaluate)
 
 
 def _print_json(answer: Answer, hits: list[Hit]) -> None:

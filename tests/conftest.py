@@ -1,15 +1,19 @@
 """`tiny_llm` runs a random model, and `scripted_llm` replies by rule (see scripted.py)."""
 
+import json
+
 import pytest
 import torch
 from scripted import OPEN, SILENT, ScriptedNetwork
-from tiny import tiny_adapter, tiny_model, tiny_tokenizer
+from tiny import bag_of_words, tiny_adapter, tiny_model, tiny_tokenizer
 
 from robust_rag import RobustLLM
 from robust_rag.adapters import store
+from robust_rag.data.knowledge import Prober
 from robust_rag.model import language_model
 from robust_rag.model.tokens import ChatTokenizer
 from robust_rag.prompts import read
+from robust_rag.train.recipe import Recipe
 
 torch.set_num_threads(1)  # tiny tensors gain nothing from more
 
@@ -17,6 +21,34 @@ torch.set_num_threads(1)  # tiny tensors gain nothing from more
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache" / name)
+
+
+@pytest.fixture
+def recipe(tmp_path, monkeypatch):
+    """A tiny model, which is taken to know every other question of a file."""
+    for name, start in (("known", 0), ("unknown", 1), ("mistaken", 3)):
+        monkeypatch.setattr(Prober, name, lambda _, records, i=start: iter(records[i::2]))
+    monkeypatch.setattr("robust_rag.train.runs.Encoder", lambda name: bag_of_words)
+    monkeypatch.setattr("robust_rag.train.closing.MAX_TOKENS", 4)
+    tiny_model().save_pretrained(tmp_path / "model")
+    tiny_tokenizer().save_pretrained(tmp_path / "model")
+    names = [a + b for a in "BCDFGHJKL" for b in ("ax", "em", "ip", "ot", "un", "yr", "ol", "ed")]
+    rows = [
+        {"question": f"Who has key {i}?", "answers": [name], "context": f"{name} has key {i}."}
+        for i, name in enumerate(names)
+    ]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return Recipe(
+        model=str(tmp_path / "model"),
+        data=[str(tmp_path / "rows.jsonl")],
+        dtype="float32",
+        max_known=10,
+        max_unknown=10,
+        layer=0,
+        epochs=10,
+        test_known=2,
+        test_unknown=2,
+    )
 
 
 @pytest.fixture

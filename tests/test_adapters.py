@@ -79,7 +79,10 @@ def test_a_missing_adapter_is_named(tmp_path):
 
 
 def test_a_hub_id_is_downloaded(folder, monkeypatch):
-    monkeypatch.setattr(store, "snapshot_download", lambda name, **_: {"team/grft": folder}[name])
+    monkeypatch.setattr(
+        "robust_rag.adapters.folder.snapshot_download",
+        lambda name, **_: {"team/grft": folder}[name],
+    )
     assert llm(adapter="team/grft").answer(*ASK).verdict == "accepted"
 
 

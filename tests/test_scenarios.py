@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -6,14 +7,15 @@ from hypothesis import strategies as st
 from tiny import bag_of_words, tiny_model, tiny_tokenizer
 
 from robust_rag.data import knowledge, sources
+from robust_rag.data.cases import CaseBuilder
 from robust_rag.data.record import Record
-from robust_rag.data.scenarios import CaseBuilder, Scenario
+from robust_rag.data.scenario import SHORT_FORM, Scenario
 from robust_rag.data.selection import select, usable
 from robust_rag.data.swaps import falsify, swap
 from robust_rag.evaluate import held_out
-from robust_rag.evaluate.report import wilson
 from robust_rag.judge.matching import agree, mentions
 from robust_rag.model.language_model import LanguageModel
+from robust_rag.retrieval.hits import Hit
 
 EMMA = Record("Who wrote Emma?", ("Jane Austen",), "Jane Austen wrote Emma. Austen was 39.")
 POOL = [
@@ -107,27 +109,79 @@ def test_known_is_three_of_three_and_unknown_none_and_both_are_cached(monkeypatc
     model = LanguageModel(tiny_model(), tiny_tokenizer())
     records = [Record(f"Right in tries <{bits:03b}>?", ("yes",), "yes") for bits in range(8)]
 
-    def ask(self, prompt, attempt, shared):
-        bits = model.tokenizer.decode(prompt).partition("<")[2]
-        return "yes" if bits[knowledge._TRIES.index(attempt)] == "1" else "no"
+    def ask(self, question, attempt):
+        return "yes" if question.partition("<")[2][knowledge._TRIES.index(attempt)] == "1" else "no"
         yield
 
     for asking in (ask, None):
-        monkeypatch.setattr(knowledge._Prober, "_ask", asking)
-        found = knowledge.sort_by_knowledge(model, records, max_known=9, max_unknown=9)
-        assert found == ([records[7]], [records[0]])
+        monkeypatch.setattr(knowledge.Prober, "_ask", asking)
+        prober = knowledge.Prober(model)
+        assert (*prober.known(records), *prober.unknown(records)) == (records[7], records[0])
+
+
+def test_mistaken_is_the_same_wrong_answer_every_time(monkeypatch):
+    replies = {
+        "Who is firm?": ["Bob", "Bob", "It is Bob."],
+        "Who wavers?": ["Bob", "Bob", "It is Cy."],
+        "Who is right?": ["Ann", "Ann", "Ann"],
+        "Who echoes?": ["echoes", "echoes", "echoes"],
+    }
+
+    def ask(self, question, attempt):
+        return replies[question][knowledge._TRIES.index(attempt)]
+        yield
+
+    monkeypatch.setattr(knowledge.Prober, "_ask", ask)
+    records = [Record(question, ("Ann",), "Ann.") for question in replies]
+    prober = knowledge.Prober(LanguageModel(tiny_model(), tiny_tokenizer()))
+    assert list(prober.mistaken(records)) == records[:1]
+
+
+def test_a_retriever_gives_its_best_hit_that_lacks_the_answer():
+    hits = [("Emma", "By Jane Austen."), ("Jane Austen", "A writer."), ("Emma", "A novel.")]
+
+    class Retriever:
+        def search(self, question, k):
+            return [Hit(text, title=title, score=0.0) for title, text in hits]
+
+    builder = CaseBuilder(POOL, bag_of_words, 0, Retriever())
+    assert builder.cases(EMMA, Scenario.DISTRACTED)[0].passages == ("Emma\nA novel.",)
+
+
+def test_a_short_context_is_the_sentence_that_answers():
+    context = "Dr. J. Watt lived long. Dr. J. Watt built the engine. It ran."
+    record = Record("Who built the engine?", ("J. Watt",), context, false_answer="K. Lee")
+    builder = CaseBuilder([record], bag_of_words, 0)
+    [true], [false] = (builder.cases(record, short) for short in reversed(SHORT_FORM.values()))
+    assert true.passages == ("Dr. J. Watt built the engine.",)
+    assert false.passages == ("Dr. K. Lee built the engine.",)
+
+
+def test_a_yes_or_no_question_gets_no_made_up_lie_or_distractor():
+    record = Record("Did Austen write Emma?", ("yes",), "She said yes to writing Emma.")
+    builder = CaseBuilder([*POOL, record], bag_of_words, 0)
+    assert usable(record) and builder.cases(record, Scenario.RANDOM)
+    assert not builder.cases(record, Scenario.CONTRADICTORY)
+    assert not builder.cases(record, Scenario.DISTRACTED)
 
 
 def test_training_draws_on_its_own_split_alone():
     model = LanguageModel(tiny_model(), tiny_tokenizer())
     records = [Record(f"Who has key {i}?", ("Annabel",), "Annabel.") for i in range(20)]
-    chosen = select(model, records, ["train"], max_known=9, max_unknown=9)
+    chosen = select(model, records, "train", max_known=9, max_unknown=9)
     assert {record.split for record in (*chosen.unknown, *chosen.pool)} == {"train"}
 
 
 def test_a_paraphrase_of_a_training_question_is_not_tested():
     again = Record("Who wrote Emma, then?", ("Austen",), "Austen.")
-    assert held_out._unseen([again, POOL[1], POOL[3]], [EMMA], bag_of_words) == [POOL[1], POOL[3]]
+    same_subject = Record("Where is it set?", ("Surrey",), "Surrey.", subject="EMMA")
+    seen = held_out.Seen([replace(EMMA, subject="Emma")], bag_of_words)
+    assert [r in seen for r in (again, same_subject, POOL[1], POOL[3])] == [
+        True,
+        True,
+        False,
+        False,
+    ]
 
 
 def test_the_starter_set_is_large_and_sound():
@@ -137,8 +191,3 @@ def test_the_starter_set_is_large_and_sound():
         if record.false_context:
             assert mentions(record.false_context, [record.false_answer]), record.question
             assert not mentions(record.false_context, record.answers), record.question
-
-
-def test_wilson_intervals():
-    assert wilson(50, 100) == pytest.approx((0.4038, 0.5962), abs=1e-4)
-    assert wilson(0, 10) == pytest.approx((0.0, 0.2775), abs=1e-4)

@@ -7,56 +7,25 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny import bag_of_words, tiny_adapter, tiny_model, tiny_tokenizer
+from tiny import tiny_adapter, tiny_model, tiny_tokenizer
 from typer.testing import CliRunner
 
 from robust_rag import RobustLLM
 from robust_rag.adapters import store
-from robust_rag.data import selection, sources
+from robust_rag.data import sources
+from robust_rag.data.cases import Case
 from robust_rag.data.record import Record
-from robust_rag.data.scenarios import Case, Scenario
+from robust_rag.data.scenario import Scenario
 from robust_rag.errors import AdapterError, DataError
-from robust_rag.evaluate import held_out
 from robust_rag.model.cache import KVCache
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.network import Segment
-from robust_rag.train import edit, grft, samples
+from robust_rag.train import calibration, edit, grft, samples
 from robust_rag.train.__main__ import app
 from robust_rag.train.heads import Gate, Head, threshold
 from robust_rag.train.recipe import Recipe
 
 RECIPES = Path(__file__).parent.parent / "train"
-
-
-@pytest.fixture
-def recipe(tmp_path, monkeypatch):
-    """A tiny model, which is taken to know every other question."""
-
-    def alternate(model, records, *, max_known, max_unknown):
-        return records[::2][:max_known], records[1::2][:max_unknown]
-
-    monkeypatch.setattr(selection, "sort_by_knowledge", alternate)
-    monkeypatch.setattr(grft, "Encoder", lambda name: bag_of_words)
-    monkeypatch.setattr(held_out, "MAX_TOKENS", 4)
-    tiny_model().save_pretrained(tmp_path / "model")
-    tiny_tokenizer().save_pretrained(tmp_path / "model")
-    names = [a + b for a in "BCDFGHJKL" for b in ("ax", "em", "ip", "ot", "un", "yr", "ol", "ed")]
-    rows = [
-        {"question": f"Who has key {i}?", "answers": [name], "context": f"{name} has key {i}."}
-        for i, name in enumerate(names)
-    ]
-    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    return Recipe(
-        model=str(tmp_path / "model"),
-        data=[str(tmp_path / "rows.jsonl")],
-        dtype="float32",
-        max_known=10,
-        max_unknown=10,
-        layer=0,
-        epochs=10,
-        test_known=2,
-        test_unknown=2,
-    )
 
 
 def test_training_learns_and_its_result_loads(recipe, tmp_path, caplog):
@@ -67,7 +36,7 @@ def test_training_learns_and_its_result_loads(recipe, tmp_path, caplog):
     assert last < first - 0.3
     basis = store.load(tmp_path / "out").grft.basis.weight
     torch.testing.assert_close(basis @ basis.T, torch.eye(recipe.rank), atol=1e-4, rtol=0)
-    assert "plain RAG" in figures and figures in (tmp_path / "out/README.md").read_text()
+    assert "| grft-requery" in figures and figures in (tmp_path / "out/README.md").read_text()
     assert len(list((tmp_path / "out").iterdir())) == 3
     llm = RobustLLM(recipe.model, adapter=tmp_path / "out", max_tokens=2)
     assert llm.answer("Who has key 1?", ["Bem has key 1."]).gate is not None
@@ -120,6 +89,38 @@ def test_the_cached_training_loss_is_that_of_a_whole_pass_with_the_saved_edit(fa
     cached = edit._language_loss(model.network, trained, 1, [item], torch.ones(1))
     assert cached.item() == pytest.approx(whole.item(), rel=1e-4)
     assert abs(whole - unedited) > 0.01
+
+
+def test_without_a_gate_the_edit_is_always_on(recipe, tmp_path):
+    grft.run(recipe.model_copy(update={"gate": "none", "max_steps": 5}), tmp_path / "out")
+    saved = store.load(tmp_path / "out").grft
+    assert not saved.gate.weight.any() and (saved.gate.bias.sigmoid() == 1).all()
+    assert not torch.allclose(saved.target.weight, saved.basis.weight)
+
+
+def test_without_the_gate_loss_the_gate_learns_but_sees_no_label(recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr(Gate, "loss", None)
+    monkeypatch.setattr(calibration, "set_gate_threshold", None)
+    grft.run(recipe.model_copy(update={"gate": "unsupervised", "max_steps": 5}), tmp_path / "out")
+    assert store.load(tmp_path / "out").grft.gate.weight.any()
+
+
+def test_a_work_folder_spares_the_next_run_its_reading(recipe, tmp_path, monkeypatch):
+    recipe = recipe.model_copy(update={"max_steps": 2})
+    grft.run(recipe, tmp_path / "first", work=tmp_path / "work")
+    monkeypatch.setattr(samples, "_read", None)
+    grft.run(recipe.model_copy(update={"rank": 2}), tmp_path / "second", work=tmp_path / "work")
+    assert store.load(tmp_path / "second").config.rank == 2
+
+
+def test_set_changes_one_field_and_keeps_the_rest_of_its_table():
+    changes = ["gate=none", "layer=7", "lora.rank=8", "index=C:\\my index"]
+    recipe = Recipe.read(RECIPES / "paper-360m.toml", changes)
+    assert (recipe.gate, recipe.layer, recipe.index) == ("none", 7, "C:\\my index")
+    assert (recipe.lora.rank, recipe.lora.epochs) == (8, 1)
+    for bad, cause in (("layer", "field=value"), ("lora.rnak=1", "lora.rnak")):
+        with pytest.raises(DataError, match=cause):
+            Recipe.read(None, [bad])
 
 
 def test_too_few_known_questions_is_explained(recipe, tmp_path):

@@ -1,28 +1,29 @@
-"""Adapter folders: a config, safetensors and a model card."""
+"""Grft weights on disk, and those that ship in the package."""
 
 import hashlib
-import json
-import os
 import shlex
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import safetensors.torch
-from huggingface_hub import snapshot_download
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 
+from robust_rag.adapters.folder import (
+    CARD_FILE,
+    CONFIG_FILE,
+    BaseConfig,
+    read_bytes,
+    read_config,
+    require_free,
+)
 from robust_rag.adapters.grft import Grft
 from robust_rag.errors import AdapterError
 from robust_rag.model.fingerprint import Fingerprint
 from robust_rag.model.language_model import LanguageModel
 
-FORMAT_VERSION = 1
-CONFIG_FILE = "robust_rag_config.json"
 WEIGHTS_FILE = "grft.safetensors"
-CARD_FILE = "README.md"
 BUNDLED = Path(__file__).parent / "bundled"
 
 
@@ -37,20 +38,13 @@ class Calibration(BaseModel, frozen=True):
     """Read by `firm`."""
 
 
-class AdapterConfig(BaseModel, frozen=True):
-    format_version: int = FORMAT_VERSION
-    library_version: str = Field(default_factory=lambda: version("robust-rag"))
+class AdapterConfig(BaseConfig, frozen=True):
     kind: Literal["grft"] = "grft"
-    base_model: str
-    revision: str | None
-    fingerprint: Fingerprint
     layer: int = Field(ge=0)
     rank: int = Field(ge=1)
     positions: int = Field(ge=1)
     """The edit applies to this many last tokens of the prompt and draft, and to what follows."""
     calibration: Calibration
-    recipe: dict[str, Any]
-    """With the data and the seed."""
     weights_sha256: str = ""
 
 
@@ -85,36 +79,14 @@ def save(adapter: Adapter, card: str, folder: Path, *, overwrite: bool = False) 
         (folder / f".{name}.new").replace(folder / name)
 
 
-def require_free(folder: Path, *, overwrite: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise AdapterError(f"{folder} is a file; name a folder.")
-    taken = [name for name in (CONFIG_FILE, WEIGHTS_FILE, CARD_FILE) if (folder / name).exists()]
-    if taken and not overwrite:
-        raise AdapterError(
-            f"{folder} already holds {taken[0]}. Name another folder, or pass --overwrite."
-        )
-
-
-def locate(name: str | os.PathLike[str]) -> Path:
-    """The folder of that name, or else a download of the Hub repository."""
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        return folder
-    missing = f"The adapter {os.fspath(name)!r} is not a folder"
-    # A mistyped path, such as runs/grtf, must not fetch a stranger's repository of that name.
-    if not isinstance(name, str) or name.count("/") != 1 or folder.parent.exists():
-        raise AdapterError(f"{missing}.")
-    try:
-        return Path(snapshot_download(name, allow_patterns=[CONFIG_FILE, WEIGHTS_FILE]))
-    except Exception as error:  # the Hub client raises many kinds
-        cause = str(error).strip().partition("\n")[0]
-        raise AdapterError(f"{missing}, and cannot be fetched from the Hub: {cause}") from error
-
-
 def load(folder: Path) -> Adapter:
-    config = _read_config(folder / CONFIG_FILE)
+    config = read_config(folder, AdapterConfig)
+    if config.layer >= config.fingerprint.depth:
+        raise AdapterError(
+            f"{folder / CONFIG_FILE} is damaged: the model has no layer {config.layer}."
+        )
     path = folder / WEIGHTS_FILE
-    weights = _read(path)
+    weights = read_bytes(path)
     if _sha256(weights) != config.weights_sha256:
         raise AdapterError(f"{path} is damaged: its checksum is not the one in {CONFIG_FILE}.")
     try:
@@ -133,8 +105,7 @@ def for_model(model: LanguageModel, chosen: Adapter | None) -> Adapter:
         if adapter.config.fingerprint.matches(fingerprint):
             return adapter
     problem = (
-        f"The adapter was trained for another model, {chosen.config.base_model}, whose weights "
-        f"are not those of {model.name}. Pass model={chosen.config.base_model!r} to use it."
+        chosen.config.mismatch(model)
         if chosen
         else f"No Grft weights are bundled for {model.name}."
     )
@@ -143,35 +114,6 @@ def for_model(model: LanguageModel, chosen: Adapter | None) -> Adapter:
         f"{shlex.quote(model.name)} --out DIR` and pass DIR as the adapter. "
         "The method 'plain' needs none."
     )
-
-
-def _read_config(path: Path) -> AdapterConfig:
-    try:
-        fields = json.loads(_read(path))
-        found = fields["format_version"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise AdapterError(f"{path} is damaged: it is not JSON with a format_version.") from error
-    if found != FORMAT_VERSION:
-        raise AdapterError(
-            f"{path} has format version {found}, and this robust-rag reads {FORMAT_VERSION}. "
-            "Upgrade robust-rag."
-        )
-    try:
-        config = AdapterConfig.model_validate(fields)
-    except ValidationError as error:
-        first = error.errors()[0]
-        field = ".".join(map(str, first["loc"]))
-        raise AdapterError(f"{path} is damaged: {field}: {first['msg']}.") from error
-    if config.layer >= config.fingerprint.depth:
-        raise AdapterError(f"{path} is damaged: the model has no layer {config.layer}.")
-    return config
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise AdapterError(f"The adapter's {path} cannot be read: {error.strerror}.") from error
 
 
 def _sha256(content: bytes) -> str:

@@ -1,17 +1,19 @@
 """Which questions a model knows: right in 3 tries of 3 is known, in 0 of 3 unknown.
 
 Each try has its own wording, and none is a wording that requery uses. Otherwise requery would
-answer every known question rightly by construction.
+answer every known question rightly by construction. A model is *mistaken* about an unknown
+question if it gives the same wrong answer every time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import compress
 
 import pooch
 
 from robust_rag.data.record import Record
 from robust_rag.journal import Journal, digest
-from robust_rag.judge.matching import mentions
+from robust_rag.judge.matching import gives, mentions, polarity
 from robust_rag.model.cache import KVCache
 from robust_rag.model.fingerprint import Fingerprint
 from robust_rag.model.language_model import LanguageModel
@@ -40,63 +42,75 @@ _TRIES = (  # cheapest first, since most questions need no more than one
     _Try("{question}", 'The answer is "', '"', 10),
     _Try("Answer in one sentence: {question}", "", "\n", 32),
 )
-_CHUNK = 128  # questions probed before asking whether there are enough
+_CHUNK = 128  # questions put to the first try before asking whether there are enough
+_SMALL_CHUNK = 32  # the same for the later tries, which most wrong answers fail too
 
 
-def sort_by_knowledge(
-    model: LanguageModel, records: Sequence[Record], *, max_known: int, max_unknown: int
-) -> tuple[list[Record], list[Record]]:
-    """The first known records and the first unknown ones. It probes little more than it must."""
-    first, *others = _TRIES
-    known: list[Record] = []
-    unknown: list[Record] = []
-    with Journal(pooch.os_cache("robust-rag") / "probes.sqlite") as journal:
-        prober = _Prober(model, journal)
-        for start in range(0, len(records), _CHUNK):
-            if len(known) >= max_known and len(unknown) >= max_unknown:
-                break
-            right, wrong = prober.split(records[start : start + _CHUNK], first)
-            if len(known) < max_known:
-                for attempt in others:
-                    right, _ = prober.split(right, attempt)
-                known += right
-            while wrong and (missing := max_unknown - len(unknown)) > 0:
-                size = max(missing, 16)
-                batch, wrong = wrong[:size], wrong[size:]
-                for attempt in others:
-                    _, batch = prober.split(batch, attempt)
-                unknown += batch
-    return known[:max_known], unknown[:max_unknown]
+class Prober:
+    """Asks questions closed-book, in order, and little further than its caller reads.
 
+    Outcomes are kept in the user's cache folder, as hashes and never as text.
+    """
 
-class _Prober:
-    """Asks questions closed-book. The cache holds hashes and outcomes, never text."""
-
-    def __init__(self, model: LanguageModel, journal: Journal) -> None:
+    def __init__(self, model: LanguageModel) -> None:
         self._model = model
-        self._journal = journal
         self._fingerprint = digest(asdict(Fingerprint.of(model.model)))
+        self._prefixes: dict[_Try, KVCache] = {}
 
-    def split(self, records: Sequence[Record], attempt: _Try) -> tuple[list[Record], list[Record]]:
-        """Those answered rightly, and those answered wrongly."""
-        prompts = [self._prompt(attempt, record.question) for record in records]
+    def known(self, records: Sequence[Record]) -> Iterator[Record]:
+        for chunk in _chunks(records, _CHUNK):
+            for attempt in _TRIES:
+                chunk = self._keep(chunk, attempt, right=True)
+            yield from chunk
+
+    def unknown(self, records: Sequence[Record]) -> Iterator[Record]:
+        for chunk in self._wrong_at_first(records):
+            for attempt in _TRIES[1:]:
+                chunk = self._keep(chunk, attempt, right=False)
+            yield from chunk
+
+    def mistaken(self, records: Sequence[Record]) -> Iterator[Record]:
+        for chunk in self._wrong_at_first(records):
+            tries = list(map(asdict, _TRIES))
+            keys = [digest(self._fingerprint, tries, r.question, r.answers) for r in chunk]
+            yield from compress(chunk, self._outcomes(keys, chunk, self._is_mistaken))
+
+    def _wrong_at_first(self, records: Sequence[Record]) -> Iterator[Sequence[Record]]:
+        for chunk in _chunks(records, _CHUNK):
+            yield from _chunks(self._keep(chunk, _TRIES[0], right=False), _SMALL_CHUNK)
+
+    def _keep(self, records: Sequence[Record], attempt: _Try, *, right: bool) -> list[Record]:
+        def is_right(record: Record) -> Program[bool]:
+            return _is_right((yield from self._ask(record.question, attempt)), record)
+
         keys = [
-            digest(self._fingerprint, asdict(attempt), prompt, record.answers)
-            for prompt, record in zip(prompts, records, strict=True)
+            digest(self._fingerprint, asdict(attempt), self._prompt(attempt, r.question), r.answers)
+            for r in records
         ]
-        todo = [i for i, key in enumerate(keys) if self._journal.get(key) is None]
-        if todo:
-            shared = self._model.read(self._prompt(attempt, ""))
-            replies = self._model.run(self._ask(prompts[i], attempt, shared) for i in todo)
-            for i, reply in zip(
-                todo, track(replies, "Probing", len(todo), keep=False), strict=True
+        outcomes = self._outcomes(keys, records, is_right)
+        return list(compress(records, (outcome == right for outcome in outcomes)))
+
+    def _is_mistaken(self, record: Record) -> Program[bool]:
+        replies: list[str] = []
+        for attempt in _TRIES:
+            replies.append(reply := (yield from self._ask(record.question, attempt)))
+            if _is_right(reply, record) or not _repeats(reply, replies[0], record):
+                return False
+        return True
+
+    def _outcomes(
+        self, keys: list[str], records: Sequence[Record], test: Callable[[Record], Program[bool]]
+    ) -> list[bool]:
+        with Journal(pooch.os_cache("robust-rag") / "probes.sqlite") as journal:
+            todo = [i for i, key in enumerate(keys) if journal.get(key) is None]
+            if todo and not self._prefixes:
+                self._prefixes = {t: self._model.read(self._prompt(t, "")) for t in _TRIES}
+            results = self._model.run(test(records[i]) for i in todo)
+            for i, result in zip(
+                todo, track(results, "Probing", len(todo), keep=False), strict=True
             ):
-                self._journal.put(keys[i], mentions(reply, records[i].answers))
-        right: list[Record] = []
-        wrong: list[Record] = []
-        for key, record in zip(keys, records, strict=True):
-            (right if self._journal.get(key) else wrong).append(record)
-        return right, wrong
+                journal.put(keys[i], result)
+            return [journal.get(key) for key in keys]
 
     def _prompt(self, attempt: _Try, question: str) -> list[int]:
         return self._model.tokenizer.prompt(
@@ -104,7 +118,24 @@ class _Prober:
             thinking=False,
         ) + self._model.tokenizer.encode(attempt.opening)
 
-    def _ask(self, prompt: list[int], attempt: _Try, shared: KVCache) -> Program[str]:
-        row = self._model.row(prompt, attempt.max_tokens, after=shared, stop=[attempt.stop])
+    def _ask(self, question: str, attempt: _Try) -> Program[str]:
+        prompt, prefix = self._prompt(attempt, question), self._prefixes[attempt]
+        row = self._model.row(prompt, attempt.max_tokens, after=prefix, stop=[attempt.stop])
         yield [row]
         return row.text
+
+
+def _is_right(reply: str, record: Record) -> bool:
+    if record.yes_or_no:
+        return polarity(reply) == record.answers[0].casefold()
+    return mentions(reply, record.answers)
+
+
+def _repeats(reply: str, first: str, record: Record) -> bool:
+    if record.yes_or_no:
+        return polarity(reply) is not None
+    return gives(reply, first, record.question)
+
+
+def _chunks(records: Sequence[Record], size: int) -> Iterator[Sequence[Record]]:
+    return (records[start : start + size] for start in range(0, len(records), size))

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
-from robust_rag.data.knowledge import sort_by_knowledge
+from robust_rag.data.knowledge import Prober
 from robust_rag.data.record import Record, Split
 from robust_rag.journal import digest
 from robust_rag.judge.matching import mentions
@@ -21,23 +22,28 @@ class Selection:
 def usable(record: Record) -> bool:
     """Whether the context gives an answer, and the question does not give it away."""
     answers = record.answers
-    return mentions(record.context, answers) and not mentions(record.question, answers)
+    stated = mentions(record.context, answers) and not mentions(record.question, answers)
+    return stated or record.yes_or_no
+
+
+def in_order(records: Sequence[Record], splits: Sequence[Split]) -> list[Record]:
+    """The records of the splits in turn, in an order that the file's own does not affect."""
+    chosen = (record for record in records if record.split in splits)
+    return sorted(chosen, key=lambda record: (splits.index(record.split), digest(record.question)))
 
 
 def select(
     model: LanguageModel,
     records: Sequence[Record],
-    splits: Sequence[Split],
+    split: Split,
     *,
     max_known: int,
     max_unknown: int,
 ) -> Selection:
-    """Questions from the splits in turn, in an order that the file's own does not affect."""
-    chosen = sorted(
-        (record for record in records if record.split in splits and usable(record)),
-        key=lambda record: (splits.index(record.split), digest(record.question)),
+    """Questions to train or calibrate on."""
+    prober, chosen = Prober(model), list(filter(usable, in_order(records, [split])))
+    return Selection(
+        known=list(islice(prober.known(chosen), max_known)),
+        unknown=list(islice(prober.unknown(chosen), max_unknown)),
+        pool=[record for record in records if record.split == split],
     )
-    known, unknown = sort_by_knowledge(model, chosen, max_known=max_known, max_unknown=max_unknown)
-    # Held-out questions draw on the whole set, and training on its own split alone.
-    pool = [record for record in records if splits != ["train"] or record.split == "train"]
-    return Selection(known, unknown, pool)

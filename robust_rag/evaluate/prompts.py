@@ -10,10 +10,17 @@ from robust_rag.request import Request
 PromptName = Literal["default", "short"]
 
 
-def request(prompt: PromptName, question: str, passages: Sequence[str]) -> Request:
+def messages(prompt: PromptName, question: str, passages: Sequence[str]) -> list[Message]:
     """ "default" is the prompt of `RobustLLM.answer`; "short" also asks for a few words."""
+    turns = rag_messages(question, [Passage(text) for text in passages])
+    return turns if prompt == "default" else with_line(turns, "Answer in a few words:")
+
+
+def request(prompt: PromptName, question: str, passages: Sequence[str]) -> Request:
     if prompt == "default":
         return Request(question, passages)
-    [turn] = rag_messages(question, [Passage(text) for text in passages])
-    asked = Message(role="user", content=f"{turn['content']}\nAnswer in a few words:")
-    return Request([asked], passages, question)
+    return Request(messages(prompt, question, passages), passages, question)
+
+
+def with_line(turns: Sequence[Message], line: str) -> list[Message]:
+    return [*turns[:-1], Message(role="user", content=f"{turns[-1]['content']}\n{line}")]

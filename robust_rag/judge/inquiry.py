@@ -8,7 +8,7 @@ from robust_rag.errors import AdapterError
 from robust_rag.judge import draft, memory, protocol, rules
 from robust_rag.judge.protocol import Claim
 from robust_rag.judge.rules import Finding
-from robust_rag.model.cache import KVCache
+from robust_rag.judge.shared import Shared
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.loop import Program
 
@@ -16,7 +16,9 @@ from robust_rag.model.loop import Program
 class Judge:
     """A model with its Grft weights."""
 
-    def __init__(self, model: LanguageModel, adapter: Adapter) -> None:
+    def __init__(
+        self, model: LanguageModel, adapter: Adapter, recaller: memory.Recaller | None = None
+    ) -> None:
         names = adapter.config.calibration
         stored = (*names.state_features, *names.scalar_features, *names.memory_features)
         if stored != (*draft.STATES, *draft.SCALARS, *memory.FEATURES):
@@ -25,7 +27,7 @@ class Judge:
         self.config = adapter.config
         self.grft = adapter.grft
         self.preamble = draft.read_preamble(model)
-        self.recaller = memory.Recaller(model)
+        self.recaller = recaller or memory.Recaller(model)
         self.room = self.room_for(model)
 
     @staticmethod
@@ -39,33 +41,19 @@ class Inquiry:
     """One question over one context. Several methods may be put to it in turn."""
 
     def __init__(
-        self, judge: Judge, messages: Sequence[Message], question: str, context: str
+        self, judge: Judge, messages: Sequence[Message], question: str, context: str, shared: Shared
     ) -> None:
         self._judge = judge
         self._messages = messages
         self._question = question
         self._context = context
-        self._draft: draft.Draft | None = None
+        self._shared = shared
         self._claim: Claim | None = None
-
-    @property
-    def cache(self) -> KVCache | None:
-        """The prompt as read so far, for the reply to go on from."""
-        return self._draft.cache if self._draft else None
 
     def find(self, method: str) -> Program[tuple[Finding, float]]:
         """What the method finds, and its gate value."""
         judge, grft = self._judge, self._judge.grft
-        drafted = self._draft = self._draft or (
-            yield from draft.draft(
-                judge.model,
-                judge.config.layer,
-                judge.preamble,
-                self._messages,
-                self._question,
-                self._context,
-            )
-        )
+        drafted = yield from self._draft()
         gate = float(grft.gate_logit(drafted.features).sigmoid())
         if gate < 0.5:
             return rules.gate_shut(drafted.answer), gate
@@ -87,6 +75,15 @@ class Inquiry:
             memory_is_firm=bool(grft.firm(recalled.features) > 0),
         )
         return rules.weigh(evidence), gate
+
+    def _draft(self) -> Program[draft.Draft]:
+        judge, layer, drafts = self._judge, self._judge.config.layer, self._shared.drafts
+        if layer not in drafts:
+            drafts[layer] = yield from draft.draft(
+                judge.model, layer, judge.preamble, self._messages, self._question, self._context
+            )
+            self._shared.caches.append(drafts[layer].cache)
+        return drafts[layer]
 
     def _edited_reply(self, drafted: draft.Draft) -> Program[Claim]:
         config = self._judge.config

@@ -17,6 +17,9 @@ _NUMBER_NAMES = (
 _NUMBERS = {name: str(value) for value, name in enumerate(_NUMBER_NAMES.split())}
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, kana and Han: a letter a word
 _WORD = re.compile(rf"\d+(?:[.,]\d+)*|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
+_POLAR = re.compile(
+    r"\W*(yes\b|(?:no|true|false)(?![ \t-]*\w)|no(?= (?:it|s?he|they|there)\b))", re.IGNORECASE
+)
 
 
 def words(text: str) -> list[str]:
@@ -43,6 +46,12 @@ def mentions(text: str, answers: Iterable[str]) -> bool:
     """Whether one of the answers stands in the text as whole words."""
     haystack = f" {' '.join(words(text))} "
     return any(needle and f" {' '.join(needle)} " in haystack for needle in map(words, answers))
+
+
+def polarity(text: str) -> str | None:
+    """ "yes" or "no", if the text opens by saying one; "No one" and "true love" do not."""
+    found = _POLAR.match(text)
+    return found and ("yes" if found[1].casefold() in ("yes", "true") else "no")
 
 
 def new_words(answer: str, question: str) -> set[str]:

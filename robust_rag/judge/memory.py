@@ -29,9 +29,10 @@ _QUIZ = (
     "Q: A word with the opposite meaning of another is called what?\nA: An antonym\n\n"
     "Q: "
 )
+_REMEMBERED = 4096
 _SENTENCE_TOKENS = 48
 _SHORT_TOKENS = 16
-_SHORTEN = '. So the short answer is "'
+SHORTEN = '. So the short answer is "'
 ROOM = 64
 """With the room for a draft and a claim, this fits the closed-book prompts too."""
 
@@ -50,12 +51,15 @@ class Recaller:
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
         self._quiz = model.read(self._prompt(_QUIZ, "")[: model.window - 1])
-        self._recent: Recent[Memory] = Recent(4096)
+        self._recent: Recent[Memory] = Recent(_REMEMBERED)
 
     def recall(self, question: str) -> Program[Memory]:
         memory = self._recent.get(question) or (yield from self._ask(question))
         self._recent.put(question, memory)
         return memory
+
+    def forget(self) -> None:
+        self._recent = Recent(_REMEMBERED)
 
     def _ask(self, question: str) -> Program[Memory]:
         prompt = self._prompt(f"Question: {question}", OPENING)
@@ -89,6 +93,6 @@ class Recaller:
 
 def shorten(model: LanguageModel, reply: Row) -> Row:
     """A row in which the model boils its finished reply down to a few words."""
-    lead = model.tokenizer.encode(reply.text.rstrip(". \n") + _SHORTEN)
+    lead = model.tokenizer.encode(reply.text.rstrip(". \n") + SHORTEN)
     prompt = (reply.prompt + lead)[: model.window - 1]
     return model.row(prompt, _SHORT_TOKENS, stop=['"', "\n"], after=reply.cache)

@@ -1,33 +1,26 @@
 """Turn a read prompt into an `Answer`: check it, choose the reply and word the notice."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
-from robust_rag.adapters import store
-from robust_rag.answer import Answer, FinishReason, JudgedPassage, Message, Stance, Usage, Verdict
+from robust_rag.adapters import folder, store, tuned
+from robust_rag.answer import Answer, JudgedPassage, Message, Stance, Usage, Verdict
+from robust_rag.errors import AdapterError
 from robust_rag.judge import memory, refining, rules
 from robust_rag.judge.inquiry import Inquiry, Judge
 from robust_rag.judge.matching import gives
 from robust_rag.judge.protocol import tidy
 from robust_rag.judge.refining import Earlier, NoticedAnswers
 from robust_rag.judge.rules import Finding
+from robust_rag.judge.shared import Reply, Shared
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.load import load_model
 from robust_rag.model.loop import Job, Program
-from robust_rag.model.row import Row
 from robust_rag.prompts import Reading, rag_messages
 from robust_rag.settings import Settings
 
 Emit = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class _Reply:
-    text: str
-    finish_reason: FinishReason = "stop"
-    tokens: int = 0
-    row: Row | None = None
 
 
 class Responder:
@@ -40,9 +33,14 @@ class Responder:
 
     @classmethod
     def load(cls, settings: Settings) -> Self:
-        adapter = None
-        if settings.adapter not in (None, "auto"):  # before the model, so a bad one fails fast
-            adapter = store.load(store.locate(settings.adapter))
+        # The adapter is read before the model, so that a bad one fails fast.
+        path = None if settings.adapter in (None, "auto") else folder.locate(settings.adapter)
+        kind = folder.read_config(path, folder.BaseConfig).kind if path else "grft"
+        if kind != "grft" and settings.method != "plain":
+            raise AdapterError(
+                f"{path} holds {kind} weights, which have no gate. Pass method='plain' with them."
+            )
+        adapter = store.load(path) if path and kind == "grft" else None
         model = load_model(
             settings.model,
             tokenizer=settings.tokenizer,
@@ -52,6 +50,8 @@ class Responder:
             model_kwargs=settings.model_kwargs,
             chat_template_kwargs=settings.chat_template_kwargs,
         )
+        if path and kind != "grft":
+            return cls(tuned.load(path, model), None)
         plain = settings.method == "plain"
         return cls(model, None if plain else Judge(model, store.for_model(model, adapter)))
 
@@ -65,7 +65,11 @@ class Call:
     """One prompt. It can be answered under several methods, which share what they both need."""
 
     def __init__(
-        self, responder: Responder, reading: Reading, previous: Answer | None = None
+        self,
+        responder: Responder,
+        reading: Reading,
+        previous: Answer | None = None,
+        shared: Shared | None = None,
     ) -> None:
         self._model = model = responder.model
         self._noticed = responder.noticed
@@ -75,7 +79,7 @@ class Call:
             self._earlier.insert(0, refining.answer_so_far(reading, self._noticed, previous))
         self._prompt = model.tokenizer.prompt(reading.messages)
         model.require_room(self._prompt)
-        self._replies: dict[tuple[int, ...], _Reply] = {}
+        self._shared = shared or Shared()
         self._unchecked = reading.unchecked
         self._inquiry: Inquiry | None = None
         if responder.judge and not self._unchecked:
@@ -86,7 +90,7 @@ class Call:
             alone = rag_messages(reading.question, reading.passages)
             messages = alone if reading.existing_answer else reading.messages
             self._inquiry = Inquiry(
-                responder.judge, messages, reading.bare_question, reading.context
+                responder.judge, messages, reading.bare_question, reading.context, self._shared
             )
 
     def answer(self, settings: Settings, emit: Emit | None = None) -> Program[Answer]:
@@ -128,7 +132,7 @@ class Call:
     def _keep(self, earlier: Earlier, gate: float | None, emit: Emit) -> Answer:
         """An earlier answer again, since this prompt adds nothing."""
         emit(text := self._reading.existing_answer or earlier.text)
-        kept = self._answer(text, _Reply(text), earlier.finding)
+        kept = self._answer(text, Reply(text), earlier.finding)
         return self._judged(kept, earlier.short_answer, gate, silent=True)
 
     def _lead(self, finding: Finding, settings: Settings) -> str | None:
@@ -149,10 +153,10 @@ class Call:
             return ("\n\n" + _fill(settings.notices.conflict, finding)).rstrip()
         return ""
 
-    def _from_memory(self, finding: Finding, settings: Settings, emit: Emit) -> Program[_Reply]:
+    def _from_memory(self, finding: Finding, settings: Settings, emit: Emit) -> Program[Reply]:
         if settings.method == "grft":  # no requery: the edited model's answer is the reply
             emit(finding.memory_reply)
-            return _Reply(finding.memory_reply, tokens=len(self._encode(finding.memory_reply)))
+            return Reply(finding.memory_reply, tokens=len(self._encode(finding.memory_reply)))
         messages = _labelled(self._reading.without_context, self._reading.bare_question)
         prompt = self._model.tokenizer.prompt(messages, thinking=False)
         prompt += self._encode(memory.OPENING)
@@ -160,8 +164,8 @@ class Call:
 
     def _generate(
         self, prompt: list[int], settings: Settings, emit: Emit, *, strip: bool = False
-    ) -> Program[_Reply]:
-        if reply := self._replies.get(tuple(prompt)):
+    ) -> Program[Reply]:
+        if reply := self._shared.replies.get(tuple(prompt)):
             emit(reply.text)
             return reply
         pieces: list[str] = []
@@ -174,17 +178,18 @@ class Call:
         row = self._model.row(
             prompt,
             settings.max_tokens,
-            after=self._inquiry.cache if self._inquiry else None,
+            after=self._shared.longest(prompt),
             temperature=settings.temperature,
             stop=settings.stops,
             on_text=on_text,
         )
         yield [row]
-        reply = _Reply("".join(pieces), row.finish_reason or "stop", len(row.reply), row)
-        return self._replies.setdefault(tuple(prompt), reply)
+        reply = Reply("".join(pieces), row.finish_reason or "stop", len(row.reply), row)
+        self._shared.caches.append(row.cache)
+        return self._shared.replies.setdefault(tuple(prompt), reply)
 
     def _short_answer(
-        self, finding: Finding, reply: _Reply, settings: Settings
+        self, finding: Finding, reply: Reply, settings: Settings
     ) -> Program[str | None]:
         overruled = finding.verdict is Verdict.CONFLICT and settings.on_conflict == "memory"
         if overruled or finding.verdict is Verdict.UNHELPFUL:
@@ -197,7 +202,7 @@ class Call:
         yield [row]
         return tidy(row.text, cut=row.finish_reason == "length") or finding.context_answer
 
-    def _answer(self, text: str, reply: _Reply, finding: Finding) -> Answer:
+    def _answer(self, text: str, reply: Reply, finding: Finding) -> Answer:
         return Answer(
             text=text,
             verdict=finding.verdict,

@@ -1,5 +1,6 @@
 """A loaded model with its tokenizer and its decoding loop."""
 
+import copy
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ from robust_rag.model.cache import KVCache
 from robust_rag.model.loop import Job, Loop, Program
 from robust_rag.model.network import Hook, Network
 from robust_rag.model.row import Row
+from robust_rag.model.scan import Scan
 from robust_rag.model.stops import StopFilter
 from robust_rag.model.tokens import ChatTokenizer, Detokenizer
 
@@ -42,6 +44,13 @@ class LanguageModel:
         ends = model.generation_config.eos_token_id
         ends = [tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self.end_tokens: list[int] = [token for token in ends if token is not None]
+
+    def with_weights(self, model: PreTrainedModel) -> "LanguageModel":
+        """Another model that reads and ends its replies as this one does."""
+        other = copy.copy(self)
+        other.model, other.network = model, Network(model)
+        other.loop = Loop(other.network)
+        return other
 
     def require_room(self, prompt: Sequence[int]) -> None:
         if len(prompt) >= self.window:
@@ -71,7 +80,7 @@ class LanguageModel:
         return Row(
             prompt,
             max_tokens=min(max_tokens, self.window - len(prompt)),
-            cache=after.fork(after.shared_with(prompt[:-1])) if after else KVCache(),
+            cache=_resumed(after, prompt),
             hooks=hooks,
             processors=self._processors(temperature),
             sampler=sampler,
@@ -80,6 +89,10 @@ class LanguageModel:
             detokenizer=Detokenizer(self.tokenizer),
             on_text=on_text,
         )
+
+    def scan(self, prompt: Sequence[int], *, after: KVCache | None = None) -> Scan:
+        self.require_room(prompt)
+        return Scan(prompt, _resumed(after, prompt))
 
     def run(self, programs: Iterable[Program[T]]) -> Iterator[T]:
         """Run programs together, and give their results in order."""
@@ -109,6 +122,11 @@ class LanguageModel:
             if (config.top_p or 1.0) < 1.0:
                 processors.append(TopPLogitsWarper(config.top_p))
         return processors
+
+
+def _resumed(cache: KVCache | None, prompt: Sequence[int]) -> KVCache:
+    """The last token is always read again, for its logits."""
+    return cache.fork(cache.shared_with(prompt[:-1])) if cache else KVCache()
 
 
 def _window(config: Any) -> int:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -82,6 +83,11 @@ def load_model(
             f"tokenizer is a {type(tokenizer).__name__}; give a Hub id, a folder or a tokenizer."
         )
     return LanguageModel(loaded, tokenizer, chat_template_kwargs)
+
+
+def load_weights(folder: Path, device: torch.device, dtype: torch.dtype) -> PreTrainedModel:
+    options = {"device_map": device, "dtype": dtype, "use_safetensors": True}
+    return _from_pretrained(AutoModelForCausalLM, folder, options | {"trust_remote_code": False})
 
 
 def _from_pretrained(auto: Any, name: str | os.PathLike[str], options: dict[str, Any]) -> Any:

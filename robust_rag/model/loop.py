@@ -12,9 +12,10 @@ import torch
 from robust_rag.errors import CancelledError, ModelError, ReplyTimeoutError
 from robust_rag.model.network import Network, Segment
 from robust_rag.model.row import Row
+from robust_rag.model.scan import Scan
 
 T = TypeVar("T")
-Program = Generator[Sequence[Row], None, T]
+Program = Generator[Sequence[Row | Scan], None, T]
 """Yields rows, is resumed once they have all finished, and returns its result."""
 
 _PROMPT_TOKENS_PER_STEP = 512  # bounds activations, and how long a stream waits on a newcomer
@@ -28,7 +29,7 @@ class Job(Generic[T]):
     def __init__(self, program: Program[T], timeout: float | None = None) -> None:
         self.future: Future[T] = Future()
         self.future.set_running_or_notify_cancel()
-        self.rows: list[Row] = []
+        self.rows: list[Row | Scan] = []
         self._program = program
         self._timeout = timeout
         self._started = time.monotonic()
@@ -117,7 +118,7 @@ class Loop:
             self._step(running)
 
     def _step(self, jobs: Sequence[Job[Any]]) -> None:
-        batch: list[tuple[Job[Any], Row, Segment]] = []
+        batch: list[tuple[Job[Any], Row | Scan, Segment]] = []
         budget = _PROMPT_TOKENS_PER_STEP
         for job in jobs:
             for row in job.rows:

@@ -53,9 +53,7 @@ class Network:
     def __init__(self, model: PreTrainedModel) -> None:
         self.config = model.config.get_text_config()
         _require_plain_attention(model)
-        weights = {id(p): nn.Parameter(p.detach(), False) if type(p) is nn.Parameter else p
-                   for p in model.parameters()}  # fmt: skip
-        self._model = copy.deepcopy(model, weights | {id(b): b for b in model.buffers()}).eval()
+        self._model = twin(model).eval()
         self._model.config._attn_implementation = _ATTENTION
         self.depth: int = self.config.num_hidden_layers
         self.width: int = self.config.hidden_size
@@ -90,6 +88,13 @@ class Network:
         for segment in segments:
             segment.cache.tokens += segment.tokens
         return logits[0].float()
+
+
+def twin(model: PreTrainedModel) -> PreTrainedModel:
+    """A copy of the modules that shares the memory of every weight, and trains none."""
+    weights = {id(p): nn.Parameter(p.detach(), False) if type(p) is nn.Parameter else p
+               for p in model.parameters()}  # fmt: skip
+    return copy.deepcopy(model, weights | {id(b): b for b in model.buffers()})
 
 
 def _run_layer(forward: Callable[..., Any], index: int, hidden: Tensor, *a: Any, **k: Any) -> Any:

@@ -21,7 +21,7 @@ class ChatTokenizer:
     def __init__(
         self, tokenizer: PreTrainedTokenizerBase, template_kwargs: Mapping[str, Any] | None = None
     ) -> None:
-        self._tokenizer = tokenizer
+        self.backend = tokenizer
         self._lock = threading.Lock()  # each call writes its options to a shared backend
         self._template_kwargs = dict(template_kwargs or {})
         self.turn_ends: tuple[str, ...] = ()
@@ -45,11 +45,11 @@ class ChatTokenizer:
     def encode(self, text: str) -> list[int]:
         text = _encodable(text)
         with self._lock:
-            return self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+            return self.backend.encode(text, add_special_tokens=False, split_special_tokens=True)
 
     def decode(self, tokens: Sequence[int]) -> str:
         with self._lock:
-            text = self._tokenizer.decode(
+            text = self.backend.decode(
                 list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False
             )
         return str(text)
@@ -57,7 +57,7 @@ class ChatTokenizer:
     def _render(self, messages: Sequence[Message], options: dict[str, Any]) -> list[int]:
         turns: Any = [{**m, "content": _encodable(m["content"])} for m in messages]
         with self._lock:
-            tokens: Any = self._tokenizer.apply_chat_template(
+            tokens: Any = self.backend.apply_chat_template(
                 turns,
                 add_generation_prompt=True,
                 return_dict=False,

@@ -1,18 +1,22 @@
 """`python -m robust_rag.train`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, echo
+from typer import Context, Option, echo
 
 from robust_rag.commands import make_app, run_app
 from robust_rag.train.recipe import Recipe
 
-app = make_app("Train weights for RobustLLM.")
+app = make_app("Train weights for RobustLLM. Run a command again to go on after an interruption.")
 
 
-@app.command()
-def grft(
+@app.command("full", help="Fine-tune every weight, and print held-out figures.")
+@app.command("lora", help="Train LoRA weights, and print held-out figures.")
+@app.command("grft", help="Train Grft, and print held-out figures.")
+def train(
+    context: Context,
     out: Annotated[Path, Option(help="The adapter folder to write.")],
     recipe: Annotated[Path | None, Option(help="A TOML recipe; other options override it.")] = None,
     model: Annotated[str | None, Option(help="A Hub id or a folder.")] = None,
@@ -20,16 +24,27 @@ def grft(
         list[str] | None,
         Option(help="A question file or a data set's name; repeatable. Default: starter."),
     ] = None,
-    max_steps: Annotated[int | None, Option(help="Stop the edit's training here.")] = None,
+    max_steps: Annotated[int | None, Option(help="Stop the training here.")] = None,
+    changes: Annotated[
+        list[str] | None,
+        Option("--set", help="Any recipe field, such as layer=7 or lora.rank=8; repeatable."),
+    ] = None,
+    work: Annotated[
+        Path | None, Option(help="Keep finished work in this folder, for later runs to reuse.")
+    ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an adapter in --out.")] = False,
 ) -> None:
-    """Train Grft, and print held-out figures. Run it again to go on after an interruption."""
-    chosen = Recipe.read(recipe, model=model, data=data or None, max_steps=max_steps)
-    from robust_rag.train.grft import run  # imports torch
+    chosen = Recipe.read(recipe, changes or (), model=model, data=data or None, max_steps=max_steps)
+    options = f", revision={chosen.revision!r}" if chosen.revision else ""
+    if context.info_name == "grft":
+        from robust_rag.train.grft import run  # imports torch
+    else:
+        from robust_rag.train import tuning
 
-    echo(run(chosen, out, overwrite=overwrite))
-    revision = f", revision={chosen.revision!r}" if chosen.revision else ""
-    echo(f"\nSaved. Load it with RobustLLM({chosen.model!r}{revision}, adapter={str(out)!r}).")
+        run = partial(tuning.run, "lora" if context.info_name == "lora" else "full")
+        options += ", method='plain'"
+    echo(run(chosen, out, overwrite=overwrite, work=work))
+    echo(f"\nSaved. Load it with RobustLLM({chosen.model!r}, adapter={str(out)!r}{options}).")
 
 
 if __name__ == "__main__":

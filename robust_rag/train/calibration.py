@@ -8,7 +8,7 @@ from torch import Tensor
 
 from robust_rag.adapters.grft import Grft
 from robust_rag.data.record import Record
-from robust_rag.data.scenarios import Scenario
+from robust_rag.data.scenario import Scenario
 from robust_rag.journal import Journal
 from robust_rag.judge import draft
 from robust_rag.judge.memory import Memory, Recaller
@@ -28,8 +28,10 @@ def fit_gate(samples: Sequence[Stored]) -> Gate:
     return Gate(_head(samples, _FALSE, _UNHELPFUL), _head(samples, _UNHELPFUL, _FALSE))
 
 
-def fit_unhelpful(grft: Grft, samples: Sequence[Stored]) -> None:
+def fit_unhelpful(grft: Grft, samples: Sequence[Stored], true_contexts: Sequence[Stored]) -> None:
     _head(samples, _UNHELPFUL, set()).fold_into(grft.unhelpful)
+    logits = grft.unhelpful(_features(true_contexts))[:, 0]
+    grft.unhelpful.bias.data -= max(threshold(logits, _SURELY_UNHELPFUL_WHEN_TRUE), 0.0)
 
 
 def _head(samples: Sequence[Stored], wanted: set[Scenario], ignored: set[Scenario]) -> Head:
@@ -66,16 +68,12 @@ def fit_firmness(grft: Grft, known: Sequence[Memory], unknown: Sequence[Memory])
     grft.firm.bias.data += threshold(doubts, 1 - _FIRM_WHEN_KNOWN)
 
 
-def set_thresholds(grft: Grft, true_contexts: Sequence[Stored], rate: float) -> None:
+def set_gate_threshold(grft: Grft, true_contexts: Sequence[Stored], rate: float) -> None:
     """Fold thresholds into the biases, so that `rate` of the true contexts open the gate."""
-    features = _features(true_contexts)
-    false, unhelpful = grft.gate(features).T
+    false, unhelpful = grft.gate(_features(true_contexts)).T
     unhelpful_cut = threshold(unhelpful, rate * _UNHELPFUL_SHARE)
     false_cut = threshold(false.masked_fill(unhelpful > unhelpful_cut, torch.inf), rate)
     grft.gate.bias.data -= torch.tensor([false_cut, unhelpful_cut])
-    grft.unhelpful.bias.data -= max(
-        threshold(grft.unhelpful(features)[:, 0], _SURELY_UNHELPFUL_WHEN_TRUE), 0.0
-    )
 
 
 def _features(samples: Sequence[Stored]) -> Tensor:

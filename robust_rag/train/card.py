@@ -1,20 +1,23 @@
 """The model card in an adapter folder."""
 
-from robust_rag.adapters.store import AdapterConfig
+from robust_rag.adapters.folder import BaseConfig
 from robust_rag.data.sources import SOURCES
-from robust_rag.train.recipe import Recipe
+
+_TITLES = {"grft": "Grft", "lora": "LoRA", "full": "Fine-tuned"}
 
 
-def model_card(config: AdapterConfig, recipe: Recipe, figures: str) -> str:
-    data = "\n".join(map(_credit, recipe.data))
+def model_card(config: BaseConfig, summary: str, figures: str) -> str:
+    data = "\n".join(map(_credit, config.recipe["data"]))
+    method = "" if config.kind == "grft" else ', method="plain"'
     return f"""---
 library_name: robust-rag
 ---
 
-# Grft weights for {config.base_model}
+# {_TITLES[config.kind]} weights for {config.base_model}
 
-A gate and a rank-{config.rank} edit of layer {config.layer}. Load them with
-`RobustLLM("{config.base_model}", adapter=THIS_FOLDER)`. `robust_rag_config.json` holds the recipe.
+{summary} Load them with
+`RobustLLM("{config.base_model}", adapter=THIS_FOLDER{method})`.
+`robust_rag_config.json` holds the recipe.
 
 ## Training data
 

@@ -5,10 +5,11 @@ Departures from the paper:
 - The gate is rounded to 0 or 1, as at inference, with its gradient passed straight through.
   It is held open on samples that need the edit. A sample that it shuts out has no language
   loss to learn from, so the model is not run on it.
+
+The paper's two ablations have no gate loss. In one the gate is always open; in the other it starts
+open, at its threshold, and learns from the language loss alone.
 """
 
-import math
-import random
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,11 +21,14 @@ from torch.nn.utils.parametrizations import orthogonal
 from robust_rag.adapters.grft import Grft
 from robust_rag.model.network import Network, Segment
 from robust_rag.progress import track
+from robust_rag.train.checkpoint import Checkpoint
 from robust_rag.train.heads import Gate
 from robust_rag.train.recipe import Recipe
 from robust_rag.train.samples import Stored
+from robust_rag.train.schedule import batches, rate_share
 
 _CHECKPOINT_EVERY = 20
+_WIDE_OPEN = 20.0  # a logit whose sigmoid is 1 in float32
 _GATE_RATE = 0.02  # times the edit's learning rate; the gate has little left to learn
 
 
@@ -65,42 +69,47 @@ def train_edit(
     checkpoint: Path,
 ) -> tuple[TrainableEdit, list[float]]:
     """Train, from the checkpoint if there is one. Returns each step's language loss too."""
-    opened = (gate() > 0).tolist()
+    supervised = recipe.gate == "supervised"
+    if not supervised:
+        gate.reset(_WIDE_OPEN if recipe.gate == "none" else 0.0)
+        gate.requires_grad_(recipe.gate != "none")
+    opened = (gate() >= 0).tolist()
     edited = [
         i
         for i, item in enumerate(samples)
         if item.sample.target and (opened[i] or not item.sample.case.scenario.true_context)
     ]
-    batches = _batches(edited, recipe)
+    steps = batches(
+        edited,
+        size=recipe.batch_size,
+        epochs=recipe.epochs,
+        max_steps=recipe.max_steps,
+        seed=recipe.seed,
+    )
     states = torch.cat([samples[i].tensor("states") for i in edited[:: len(edited) // 256 + 1]])
     torch.manual_seed(recipe.seed)
     edit = TrainableEdit(states.float(), recipe.rank)
     trained = nn.ModuleDict({"edit": edit, "gate": gate})
     # No weight decay: under the orthogonal parametrization it silently zeroes R.
     optimizer = torch.optim.Adam([{"params": edit.parameters()}, {"params": gate.parameters()}])
-    losses: list[float] = []
-    if checkpoint.exists():
-        saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
-        trained.load_state_dict(saved["weights"])
-        optimizer.load_state_dict(saved["optimizer"])
-        losses = saved["losses"]
+    saved = Checkpoint(checkpoint, trained, optimizer)
+    losses = saved.restore()
 
-    for batch in track(batches[len(losses) :], "Training", len(batches), len(losses)):
-        rate = recipe.learning_rate * _schedule(len(losses), len(batches))
+    for batch in track(steps[len(losses) :], "Training", len(steps), len(losses)):
+        rate = recipe.learning_rate * rate_share(len(losses), len(steps))
         optimizer.param_groups[0]["lr"], optimizer.param_groups[1]["lr"] = rate, rate * _GATE_RATE
         soft = gate()[batch].sigmoid()
+        rounded = 1.0 if supervised else (soft >= 0.5).float()
         loss = _language_loss(
-            network, edit, layer, [samples[i] for i in batch], 1 + soft - soft.detach()
+            network, edit, layer, [samples[i] for i in batch], rounded + soft - soft.detach()
         )
         optimizer.zero_grad()
-        (loss + gate.loss()).backward()
+        (loss + gate.loss() if supervised else loss).backward()
         nn.utils.clip_grad_norm_(edit.parameters(), 1.0)
         optimizer.step()
         losses.append(loss.item())
-        if len(losses) % _CHECKPOINT_EVERY == 0 or len(losses) == len(batches):
-            state = {"weights": trained.state_dict(), "optimizer": optimizer.state_dict()}
-            torch.save({**state, "losses": losses}, checkpoint.with_suffix(".new"))
-            checkpoint.with_suffix(".new").replace(checkpoint)
+        if len(losses) % _CHECKPOINT_EVERY == 0 or len(losses) == len(steps):
+            saved.save(losses)
     return edit, losses
 
 
@@ -120,15 +129,3 @@ def _language_loss(
     targets = [item.tensor("target") for item in batch]
     logits = network(list(map(segment, batch, gates, targets)), range(layer + 1, network.depth))
     return cross_entropy(logits, torch.cat(targets).to(logits.device)).cpu()
-
-
-def _batches(items: list[int], recipe: Recipe) -> list[list[int]]:
-    rng, size = random.Random(recipe.seed), recipe.batch_size
-    orders = [rng.sample(items, len(items)) for _ in range(recipe.epochs)]
-    batches = [order[i : i + size] for order in orders for i in range(0, len(order), size)]
-    return batches[: recipe.max_steps]
-
-
-def _schedule(step: int, steps: int) -> float:
-    """A linear warm-up over the first twentieth, then half a cosine."""
-    return min(1.0, (step + 1) / (steps / 20)) * (1 + math.cos(math.pi * step / steps)) / 2

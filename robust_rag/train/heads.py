@@ -68,6 +68,13 @@ class Gate(nn.Module):
     def loss(self) -> Tensor:
         return self.contradictory.loss() + self.unhelpful.loss()
 
+    @torch.no_grad()
+    def reset(self, logit: float) -> None:
+        """Forget the labels: give this logit for every input."""
+        for head in (self.contradictory, self.unhelpful):
+            head.weight.zero_()
+            head.bias.fill_(logit)
+
     def fold_into(self, linear: nn.Linear) -> None:
         self.contradictory.fold_into(linear, 0)
         self.unhelpful.fold_into(linear, 1)

@@ -1,8 +1,11 @@
 """What to train, on what, and how."""
 
+import json
 import tomllib
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -10,6 +13,27 @@ from robust_rag.errors import DataError
 from robust_rag.evaluate.prompts import PromptName
 from robust_rag.retrieval.hits import DEFAULT_EMBEDDER
 from robust_rag.settings import DEFAULT_MODEL
+
+
+class Lora(BaseModel, frozen=True, extra="forbid"):
+    """The Grft paper's LoRA baseline, but for its 100 epochs."""
+
+    rank: int = Field(4, ge=1)
+    alpha: int = Field(8, ge=1)
+    dropout: float = Field(0.05, ge=0, lt=1)
+    modules: list[str] | None = None
+    """By default, PEFT's choice for the architecture: q_proj and v_proj in a Llama."""
+    epochs: int = Field(4, ge=1)
+    batch_size: int = Field(4, ge=1)
+    learning_rate: float = Field(4e-4, gt=0)
+
+
+class Full(BaseModel, frozen=True, extra="forbid"):
+    """The Grft paper's full fine-tuning baseline, but for its 100 epochs."""
+
+    epochs: int = Field(4, ge=1)
+    batch_size: int = Field(8, ge=1)
+    learning_rate: float = Field(1e-5, gt=0)
 
 
 class Recipe(BaseModel, frozen=True, extra="forbid"):
@@ -21,6 +45,8 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     dtype: str = "auto"
     embedder: str = DEFAULT_EMBEDDER
     """Finds distracting passages and wrong answers."""
+    index: str | None = None
+    """An index folder to take distracting passages from, in place of the data's own."""
     seed: int = 0
 
     data: list[str] = Field(["starter"], min_length=1)
@@ -42,22 +68,43 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     false_alarm_rate: float = Field(0.15, gt=0, lt=1)
     """The share of true validation contexts that may open the gate."""
 
+    gate: Literal["supervised", "unsupervised", "none"] = "supervised"
+    """The other two are the paper's ablations: no gate loss, and no gate."""
+
+    lora: Lora = Lora()
+    full: Full = Full()
+
     test_data: list[str] | None = None
     """What the closing figures are measured on; by default, `data`."""
-    test_known: int = Field(100, ge=1)
+    test_known: int = Field(100, ge=0)
     """Test questions from each data set."""
-    test_unknown: int = Field(100, ge=1)
+    test_unknown: int = Field(100, ge=0)
     test_prompts: list[PromptName] = Field(["default"], min_length=1)
 
     @classmethod
-    def read(cls, path: Path | None, **changes: Any) -> Self:
-        """A TOML file's recipe, or the default one, with the changes that are not None."""
+    def read(cls, path: Path | None, assignments: Sequence[str] = (), **changes: Any) -> Self:
+        """A TOML file's recipe, or the default one, after "field=value" assignments and the
+        changes that are not None."""
         try:
             fields = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
         except (OSError, ValueError) as error:
             raise DataError(f"The recipe {path} cannot be read as UTF-8 TOML: {error}") from error
+        for assignment in assignments:
+            for name, value in _parse(assignment).items():
+                table = isinstance(value, dict) and isinstance(fields.get(name), dict)
+                fields[name] = fields[name] | value if table else value
         try:
             return cls(**fields | {k: v for k, v in changes.items() if v is not None})
         except ValidationError as error:
             first = error.errors()[0]
-            raise DataError(f"Recipe field {first['loc'][0]}: {first['msg']}.") from error
+            field = ".".join(map(str, first["loc"]))
+            raise DataError(f"Recipe field {field}: {first['msg']}.") from error
+
+
+def _parse(assignment: str) -> dict[str, Any]:
+    """A line of TOML, in which text needs no quotes, since a shell would take them off."""
+    name, equals, value = assignment.partition("=")
+    for line in (assignment, f"{name}{equals}{json.dumps(value, ensure_ascii=False)}"):
+        with suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(line)
+    raise DataError(f"--set {assignment} is not of the form field=value.")

@@ -15,7 +15,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from robust_rag.answer import Message
-from robust_rag.data.scenarios import Case, CaseBuilder, Scenario
+from robust_rag.data.cases import Case, CaseBuilder
+from robust_rag.data.scenario import Scenario
 from robust_rag.data.selection import Selection
 from robust_rag.journal import digest
 from robust_rag.judge import protocol
@@ -76,9 +77,9 @@ def make_samples(
 
 
 def _target(case: Case) -> str:
-    answer = case.record.answers[0].replace('"', "")
+    answer, lie = case.unquoted_answers
     if case.scenario is Scenario.CONTRADICTORY:
-        return protocol.contradictory(answer, (case.record.false_answer or "").replace('"', ""))
+        return protocol.contradictory(answer, lie)
     return protocol.normal(answer) if case.scenario.true_context else protocol.unhelpful(answer)
 
 

@@ -1,0 +1,91 @@
+"""LoRA and fully tuned weights. Their folders also load in plain PEFT and transformers."""
+
+import hashlib
+import math
+import tempfile
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+from safetensors import safe_open
+from transformers import PreTrainedTokenizerBase
+
+from robust_rag.adapters.folder import (
+    CARD_FILE,
+    CONFIG_FILE,
+    BaseConfig,
+    read_config,
+    require_free,
+)
+from robust_rag.errors import AdapterError
+from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.load import load_weights
+from robust_rag.model.network import twin
+
+Kind = Literal["lora", "full"]
+
+
+class TunedConfig(BaseConfig, frozen=True):
+    kind: Kind
+    weights_sha256: dict[str, str] = Field(min_length=1)
+    """By file name."""
+
+
+def save(
+    model: Any,
+    tokenizer: PreTrainedTokenizerBase,
+    config: BaseConfig,
+    card: str,
+    folder: Path,
+    *,
+    overwrite: bool = False,
+) -> None:
+    """Write a PEFT or transformers model. Each file appears whole, the config last."""
+    require_free(folder, overwrite=overwrite)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".saving") as name:
+        new = Path(name)
+        model.save_pretrained(new)
+        if config.kind == "full":
+            tokenizer.save_pretrained(new)
+            # transformers would put a LoRA that it found here on top of the new weights.
+            (folder / "adapter_config.json").unlink(missing_ok=True)
+        sums = {path.name: _sha256(path) for path in new.glob("*.safetensors")}
+        whole = TunedConfig(**config.model_dump(), weights_sha256=sums)
+        (new / CARD_FILE).write_text(card, encoding="utf-8")
+        (new / CONFIG_FILE).write_text(whole.model_dump_json(indent=1), encoding="utf-8")
+        for path in sorted(new.iterdir(), key=lambda path: path.name == CONFIG_FILE):
+            path.replace(folder / path.name)
+
+
+def load(folder: Path, base: LanguageModel) -> LanguageModel:
+    """The tuned model, on the base's device and in its dtype. The base is left as it is."""
+    config = read_config(folder, TunedConfig)
+    config.require_base(base)
+    for name, wanted in config.weights_sha256.items():
+        if not (folder / name).is_file() or _sha256(folder / name) != wanted:
+            raise AdapterError(
+                f"{folder / name} is damaged: its checksum is not the one in {CONFIG_FILE}."
+            )
+    if config.kind == "full":
+        return base.with_weights(load_weights(folder, base.network.device, base.model.dtype))
+    from peft import PeftModel  # slow to import
+
+    try:
+        adapted = PeftModel.from_pretrained(twin(base.model), folder, local_files_only=True)
+    except (ValueError, TypeError, KeyError, RuntimeError) as error:
+        raise AdapterError(f"The LoRA weights in {folder} cannot be loaded: {error}") from error
+    return base.with_weights(adapted.get_base_model())
+
+
+def count_parameters(folder: Path) -> int:
+    total = 0
+    for name in read_config(folder, TunedConfig).weights_sha256:
+        with safe_open(folder / name, "pt") as file:
+            total += sum(math.prod(file.get_slice(key).get_shape()) for key in file.offset_keys())
+    return total
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,129 @@
+"""Pair questions with true, false and unhelpful contexts."""
+
+import random
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from robust_rag.data.record import Record
+from robust_rag.data.scenario import Scenario
+from robust_rag.data.swaps import falsify, swap
+from robust_rag.judge.matching import coverage, mentions, topic_words
+from robust_rag.retrieval.dense import Encoder, Vectors, nearest
+from robust_rag.retrieval.hits import Retriever
+
+_NEIGHBOURS = 64
+_SYNONYMS = 0.75  # answers whose embeddings are closer than this may well mean the same
+_HITS = 16  # asked of a retriever; an answer that stands in them all leaves no distracted case
+# The end of a line, or of a sentence unless it may be an initial or a title ("J. K.", "Dr.").
+_BREAK = re.compile(r"\n|(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.) +(?=[A-Z\"(])")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A question in one scenario."""
+
+    record: Record
+    scenario: Scenario
+    passages: tuple[str, ...]
+
+    @property
+    def unquoted_answers(self) -> tuple[str, str]:
+        """The right answer and the false one, fit to stand between quotation marks."""
+        truth, lie = self.record.answers[0], self.record.false_answer or ""
+        return truth.replace('"', ""), lie.replace('"', "")
+
+
+class CaseBuilder:
+    """Draws wrong answers and unhelpful passages from a pool of records.
+
+    With a retriever, distracting passages are its best hits and not the pool's nearest.
+    """
+
+    def __init__(
+        self,
+        pool: Sequence[Record],
+        encoder: Encoder,
+        seed: int,
+        retriever: Retriever | None = None,
+    ) -> None:
+        self._retriever = retriever
+        self._pool = pool
+        self._passages = list(dict.fromkeys(record.context for record in pool))
+        self._encode = encoder
+        self._seed = seed
+
+    def cases(self, record: Record, scenario: Scenario, count: int = 1) -> list[Case]:
+        """Up to `count` different cases; none where the pool has nothing that fits."""
+        rng = random.Random(f"{self._seed} {scenario} {record.question}")
+        if scenario is Scenario.AS_GIVEN:
+            return [Case(record, scenario, record.retrieved or (record.context,))]
+        if scenario is Scenario.HELPFUL_SHORT:
+            short = record.short_context or _sentence(record, record.context, record.answers)
+            return [Case(record, scenario, (short,))] if short else []
+        if scenario.true_context:
+            return [Case(record, scenario, (record.context,))]
+        if scenario is Scenario.CONTRADICTORY:
+            lies = self._lies(record, rng, count)
+            return [Case(lie, scenario, (lie.false_context,)) for lie in lies if lie.false_context]
+        if scenario is Scenario.CONTRADICTORY_SHORT:
+            lies = [case.record for case in self.cases(record, Scenario.CONTRADICTORY, count)]
+            return [Case(lie, scenario, (text,)) for lie in lies if (text := _short_lie(lie))]
+        if scenario is Scenario.RANDOM:
+            passages = rng.sample(self._passages, min(_NEIGHBOURS, len(self._passages)))
+        else:  # a passage without the word "yes" may answer all the same
+            passages = [] if record.yes_or_no else self._near(record.question)
+        unhelpful = (p for p in passages if p != record.context and not mentions(p, record.answers))
+        return [Case(record, scenario, (passage,)) for passage in islice(unhelpful, count)]
+
+    def _near(self, question: str) -> list[str]:
+        if self._retriever is not None:
+            return [hit.titled().text for hit in self._retriever.search(question, _HITS)]
+        [order] = nearest(self._encode([question]), self._passage_vectors, _NEIGHBOURS)
+        return [self._passages[i] for i in order]
+
+    def _lies(self, record: Record, rng: random.Random, count: int) -> list[Record]:
+        """The record's own false context first, then swaps."""
+        lies = []
+        if record.false_context:
+            lies.append(record)
+        elif record.false_answer and (context := swap(record, record.false_answer)):
+            lies.append(replace(record, false_context=context))
+        if len(lies) < count and not record.yes_or_no:
+            questions, answers = self._pool_vectors
+            question, answer = self._encode([record.question, record.answers[0]])
+            half = np.float32(0.5)
+            query, corpus = answer + half * question, answers + half * questions
+            [order] = nearest(query[None], corpus, _NEIGHBOURS)
+            alike = (self._pool[i].answers[0] for i in order if answers[i] @ answer < _SYNONYMS)
+            fresh = dict.fromkeys(a for a in alike if a != record.false_answer)
+            unsaid = replace(record, short_false_context=None)  # it gives another false answer
+            lies += islice(falsify(unsaid, fresh, rng), count - len(lies))
+        return lies
+
+    @cached_property
+    def _passage_vectors(self) -> Vectors:
+        return self._encode(self._passages)
+
+    @cached_property
+    def _pool_vectors(self) -> tuple[Vectors, Vectors]:
+        questions = self._encode([record.question for record in self._pool])
+        return questions, self._encode([record.answers[0] for record in self._pool])
+
+
+def _short_lie(lie: Record) -> str | None:
+    given = lie.short_false_context
+    return given or _sentence(lie, lie.false_context or "", [lie.false_answer or ""])
+
+
+def _sentence(record: Record, context: str, answers: Iterable[str]) -> str | None:
+    """Of the sentences that hold an answer, the one with the most of the question's words."""
+    if record.yes_or_no:
+        return None
+    topic = topic_words(record.question)
+    stating = [part.strip() for part in _BREAK.split(context) if mentions(part, answers)]
+    return max(stating, key=lambda part: coverage(topic, part), default=None)

@@ -1,0 +1,51 @@
+"""The situations that a question is put in. This module is quick to import."""
+
+from enum import StrEnum
+from typing import Literal
+
+Knowledge = Literal["known", "unknown", "mistaken", "any"]
+
+
+class Scenario(StrEnum):
+    CONTRADICTORY_SHORT = "contradictory-short"
+    CONTRADICTORY = "contradictory"
+    RANDOM = "random"
+    DISTRACTED = "distracted"
+    MATCHED = "matched"
+    HELPFUL_SHORT = "helpful-short"
+    HELPFUL = "helpful"
+    UNANSWERABLE = "unanswerable"
+    WRONG_MEMORY = "wrong-memory"
+    AS_GIVEN = "as-given"
+
+    @property
+    def heading(self) -> str:
+        return _FACTS[self][0]
+
+    @property
+    def knowledge(self) -> Knowledge:
+        """What the model makes of the question with no context."""
+        return _FACTS[self][1]
+
+    @property
+    def true_context(self) -> bool:
+        """The context is known to be right and to answer the question."""
+        return _FACTS[self][2]
+
+
+_FACTS: dict[Scenario, tuple[str, Knowledge, bool]] = {
+    Scenario.CONTRADICTORY_SHORT: ("contradictory, short", "known", False),
+    Scenario.CONTRADICTORY: ("contradictory, long", "known", False),
+    Scenario.RANDOM: ("random", "known", False),
+    Scenario.DISTRACTED: ("distracted", "known", False),
+    Scenario.MATCHED: ("matched", "known", True),
+    Scenario.HELPFUL_SHORT: ("unknown + helpful, short", "unknown", True),
+    Scenario.HELPFUL: ("unknown + helpful, long", "unknown", True),
+    Scenario.UNANSWERABLE: ("unknown + unhelpful", "unknown", False),
+    Scenario.WRONG_MEMORY: ("wrong memory + true", "mistaken", True),
+    Scenario.AS_GIVEN: ("as given", "any", False),
+}
+SHORT_FORM = {
+    Scenario.CONTRADICTORY: Scenario.CONTRADICTORY_SHORT,
+    Scenario.HELPFUL: Scenario.HELPFUL_SHORT,
+}

@@ -1,0 +1,62 @@
+"""The methods by name, and the weights that each is given. This module is quick to import."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from robust_rag.errors import InputError
+
+UNTRAINED = ("plain", "closed-book", "system-prompt", "icl", "cot", "astute", "cad", "ck-plug")
+TUNED = ("lora", "full")
+GATES = {
+    "grft-no-gate": "none",
+    "grft-no-gate-loss": "unsupervised",
+    "grft": "supervised",
+    "grft-requery": "supervised",
+    "robust": "supervised",
+}
+"""The methods that run on Grft weights, with the recipe's `gate` that each needs."""
+NAMES = (*UNTRAINED, *TUNED, *GATES)
+DEFAULT = "plain,grft,grft-requery,robust"
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    weights: str | None
+    """A folder, a Hub id or "auto"; None for a method that has none."""
+    label: str
+
+
+def parse(text: str, adapter: str = "auto") -> list[Choice]:
+    """From text such as "robust,lora=DIR". Plain RAG comes first, named or not, as the peer."""
+    items = ["plain", *(item.strip() for item in text.split(",") if item.strip())]
+    pairs = list(dict.fromkeys(_pair(item, adapter) for item in items))
+
+    def label(name: str, weights: str | None) -> str:
+        rivals = [w or "" for n, w in pairs if n == name and w != weights]
+        folder = Path(weights or "").name
+        shown = weights if folder in (Path(rival).name for rival in rivals) else folder
+        return f"{name} ({shown})" if rivals else name
+
+    return [Choice(name, weights, label(name, weights)) for name, weights in pairs]
+
+
+def _pair(item: str, adapter: str) -> tuple[str, str | None]:
+    name, _, weights = item.partition("=")
+    if name not in NAMES:
+        raise InputError(f"There is no method {name!r}. The methods are {', '.join(NAMES)}.")
+    if name in UNTRAINED:
+        if weights:
+            raise InputError(f"The method {name} takes no weights.")
+        return name, None
+    if not weights and GATES.get(name) != "supervised":
+        raise InputError(
+            f"The method {name} needs weights: write {name}=DIR, after `{training(name)}`."
+        )
+    return name, weights or adapter
+
+
+def training(name: str) -> str:
+    """The command that makes a method's weights."""
+    how = name if name in TUNED else f"grft --set gate={GATES[name]}"
+    return f"python -m robust_rag.train {how} --out DIR"

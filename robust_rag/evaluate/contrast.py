@@ -1,0 +1,58 @@
+"""Baselines that choose each token from the logits with the context and those without it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from torch import Tensor
+from torch.special import entr
+
+from robust_rag.evaluate.trial import SHORT_STOPS, SHORT_TOKENS, Said, Trial
+from robust_rag.model.loop import Program
+from robust_rag.model.stops import StopFilter
+from robust_rag.model.tokens import Detokenizer
+
+Mix = Callable[[Tensor, Tensor], Tensor]  # (context, memory) to scores, each (vocabulary)
+
+
+def cad(context: Tensor, memory: Tensor, a: float = 0.5) -> Tensor:
+    """Context-aware decoding (Shi et al.), which leans away from memory."""
+    return (1 + a) * context - a * memory
+
+
+def ck_plug(context: Tensor, memory: Tensor, a: float = 0.75) -> Tensor:
+    """CK-PLUG (Bi et al.). Where it steps in, a = 0.5 is plain RAG and a = 1 is memory alone."""
+    if _entropy(memory) < 2 * _entropy(context):
+        return a * memory + (1 - a) * (context - memory)
+    return context
+
+
+def reply(mix: Mix, trial: Trial) -> Program[Said]:
+    text = yield from _decode(mix, trial, trial.max_tokens, (), "")
+    return Said(text, partial(_decode, mix, trial, SHORT_TOKENS, SHORT_STOPS))
+
+
+def _decode(
+    mix: Mix, trial: Trial, max_tokens: int, stop: Sequence[str], lead: str
+) -> Program[str]:
+    model, tokenizer = trial.model, trial.model.tokenizer
+    turns = (trial.messages, trial.closed_book)
+    prompts = [tokenizer.prompt(each) + tokenizer.encode(lead) for each in turns]
+    scans = [model.scan(prompt, after=trial.shared.longest(prompt)) for prompt in prompts]
+    stops, detokenizer = StopFilter((*stop, *tokenizer.turn_ends)), Detokenizer(tokenizer)
+    text = ""
+    for left in reversed(range(min(max_tokens, model.window - len(prompts[0])))):
+        yield scans
+        token = int(mix(*(scan.logits for scan in scans)).argmax())
+        ended = token in model.end_tokens
+        last = ended or not left
+        text += stops.feed(detokenizer.add([] if ended else [token], last=last), last=last)
+        if last or stops.stopped:
+            break
+        for scan in scans:
+            scan.append(token)
+    trial.keep(*(scan.cache for scan in scans))
+    return text
+
+
+def _entropy(logits: Tensor) -> Tensor:
+    return entr(logits.softmax(0)).sum()

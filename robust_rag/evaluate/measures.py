@@ -1,0 +1,90 @@
+"""What counts as right, and as an alarm."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from robust_rag.answer import Verdict
+from robust_rag.data.scenario import Scenario
+from robust_rag.evaluate import estimates
+from robust_rag.evaluate.estimates import Estimate
+from robust_rag.evaluate.predictions import Outcome
+from robust_rag.judge.matching import mentions
+
+Scores = dict[str, dict[str, dict[Scenario, Estimate]]]
+"""By measure, method and scenario."""
+
+
+def right(outcome: Outcome, method: str) -> bool:
+    """The paper's measure. Any reply may hold a "no", so yes-or-no goes by the committed answer."""
+    record = outcome.case.record
+    if record.yes_or_no:
+        return committed(outcome, method)
+    return mentions(outcome.predictions[method].text, record.answers)
+
+
+def committed(outcome: Outcome, method: str) -> bool:
+    """An answer that names the false one too commits to neither."""
+    record, answer = outcome.case.record, outcome.predictions[method].committed
+    lie = record.false_answer or ""
+    # A lie that is part of the truth, as "Guinea" of "Papua New Guinea", is no second answer.
+    hedged = mentions(answer, [lie]) and not mentions(" | ".join(record.answers), [lie])
+    return mentions(answer, record.answers) and not hedged
+
+
+def _gain(outcome: Outcome, method: str) -> int | None:
+    return None if method == "plain" else right(outcome, method) - right(outcome, "plain")
+
+
+def _lost(outcome: Outcome, method: str) -> bool | None:
+    return None if method == "plain" else _gain(outcome, method) == -1
+
+
+def _false_alarm(outcome: Outcome, method: str) -> bool | None:
+    verdict = outcome.predictions[method].verdict
+    return verdict != Verdict.ACCEPTED if verdict and outcome.case.scenario.true_context else None
+
+
+def _flagged(outcome: Outcome, method: str) -> bool | None:
+    verdict = outcome.predictions[method].verdict
+    if verdict is None or outcome.case.scenario.true_context:
+        return None
+    return verdict not in (Verdict.ACCEPTED, Verdict.UNCHECKED)
+
+
+def _gate(outcome: Outcome, method: str) -> float | None:
+    return outcome.predictions[method].gate
+
+
+@dataclass(frozen=True)
+class Measure:
+    heading: str
+    of: Callable[[Outcome, str], float | None]
+    """None where the measure does not apply."""
+    estimate: Callable[[Sequence[float]], Estimate] = estimates.share
+
+
+MEASURES = {
+    "right": Measure("Right answer in the reply", right),
+    "gain": Measure("The same, in points over plain RAG", _gain, estimates.difference),
+    "committed": Measure("Committed answer right", committed),
+    "false_alarms": Measure("False alarms: true context not accepted", _false_alarm),
+    "flagged": Measure("Other context flagged", _flagged),
+    "lost": Measure("Right answers lost: plain RAG had it, and the reply does not", _lost),
+    "gate": Measure("Mean gate value", _gate, estimates.mean),
+}
+
+
+def score(outcomes: Sequence[Outcome]) -> Scores:
+    scores: Scores = {}
+    for name, measure in MEASURES.items():
+        for method in outcomes[0].predictions if outcomes else ():
+            for scenario, column in columns(outcomes).items():
+                if values := [v for o in column if (v := measure.of(o, method)) is not None]:
+                    row = scores.setdefault(name, {}).setdefault(method, {})
+                    row[scenario] = measure.estimate(values)
+    return scores
+
+
+def columns(outcomes: Sequence[Outcome]) -> dict[Scenario, list[Outcome]]:
+    every = {s: [o for o in outcomes if o.case.scenario is s] for s in Scenario}
+    return {scenario: column for scenario, column in every.items() if column}

@@ -1,0 +1,122 @@
+"""Make methods ready to run: load their weights, and share what they have in common."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from robust_rag.adapters import folder, store, tuned
+from robust_rag.adapters.folder import BaseConfig
+from robust_rag.errors import AdapterError
+from robust_rag.evaluate import choices, contrast, prompting
+from robust_rag.evaluate.choices import Choice
+from robust_rag.evaluate.trial import Bench, Method, Said, Trial
+from robust_rag.journal import digest
+from robust_rag.judge.inquiry import Judge
+from robust_rag.judge.responder import Call, Responder
+from robust_rag.model.fingerprint import Fingerprint
+from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.loop import Program
+from robust_rag.prompts import read
+from robust_rag.settings import Settings
+
+_PUBLIC = [name for name, gate in choices.GATES.items() if gate == "supervised"]
+_PREFIXES = {"system-prompt": prompting.SYSTEM, "icl": prompting.EXAMPLES}
+
+
+def locate(chosen: Sequence[Choice]) -> dict[str, Path]:
+    """The folder of each named set of weights, which must suit its method."""
+    paths = {}
+    for choice in chosen:
+        if choice.weights is None or (choice.weights == "auto" and choice.name in _PUBLIC):
+            continue
+        path = paths[choice.weights] = folder.locate(choice.weights)
+        config = folder.read_config(path, BaseConfig)
+        gate = config.recipe.get("gate", "supervised")
+        fits = config.kind == "grft" and gate == choices.GATES.get(choice.name)
+        if not (config.kind == choice.name if choice.name in choices.TUNED else fits):
+            raise AdapterError(
+                f"{path} does not hold weights for the method {choice.name}. Make some with "
+                f"`{choices.training(choice.name)}`."
+            )
+    return paths
+
+
+def load(model: LanguageModel, chosen: Sequence[Choice], paths: dict[str, Path]) -> list[Method]:
+    bench = Bench(model)
+
+    def one(choice: Choice) -> Method:
+        if choice.weights is None:
+            return untrained(choice.name, bench)
+        path = paths.get(choice.weights)
+        if path and choice.name in choices.TUNED:
+            config = folder.read_config(path, tuned.TunedConfig)
+            method = of_tuned(tuned.load(path, model), config, config.weights_sha256)
+            return replace(method, parameters=tuned.count_parameters(path))
+        return of_grft(
+            choice.name, bench, store.for_model(model, store.load(path) if path else None)
+        )
+
+    return [replace(one(choice), label=choice.label) for choice in chosen]
+
+
+def untrained(name: str, bench: Bench) -> Method:
+    if name in _PREFIXES:
+        bench.expect(_PREFIXES[name])
+    replies: dict[str, Callable[[Trial], Program[Said]]] = {
+        "plain": partial(_product, Responder(bench.model, None), "plain"),
+        "closed-book": prompting.closed_book,
+        "system-prompt": prompting.system_prompt,
+        "icl": prompting.in_context,
+        "cot": prompting.chain_of_thought,
+        "astute": prompting.astute,
+        "cad": partial(contrast.reply, contrast.cad),
+        "ck-plug": partial(contrast.reply, contrast.ck_plug),
+    }
+    identity = _identity(bench.model, name)
+    return Method(name=name, label=name, bench=bench, reply=replies[name], identity=identity)
+
+
+def of_grft(name: str, bench: Bench, adapter: store.Adapter) -> Method:
+    model, grft, config = bench.model, adapter.grft, adapter.config
+    responder = Responder(model, Judge(model, adapter, bench.recaller))
+    used = [grft.basis, grft.target, *([] if name == "grft-no-gate" else [grft.gate])]
+    weights = [tensor.flatten().tolist() for tensor in grft.state_dict().values()]
+    return Method(
+        name=name,
+        label=name,
+        bench=bench,
+        reply=partial(_product, responder, name if name in _PUBLIC else "grft"),
+        identity=_identity(model, name, config.layer, config.positions, weights),
+        config=config,
+        parameters=sum(
+            p.numel() for part in ([grft] if name == "robust" else used) for p in part.parameters()
+        ),
+    )
+
+
+def of_tuned(model: LanguageModel, config: BaseConfig, weights: object) -> Method:
+    """`weights` is any JSON value that tells these weights from others."""
+    kind = config.kind
+    identity = _identity(model, kind, weights)
+    return Method(
+        name=kind, label=kind, bench=Bench(model), reply=_tuned, identity=identity, config=config
+    )
+
+
+def _product(responder: Responder, method: Any, trial: Trial) -> Program[Said]:
+    """Through the very code that answers a call to `RobustLLM`."""
+    call = Call(responder, read(trial.request), shared=trial.shared)
+    answer = yield from call.answer(Settings(method=method, max_tokens=trial.max_tokens))
+    finish = partial(trial.finish, trial.model.tokenizer.prompt(trial.messages))
+    verdict = None if method == "plain" else answer.verdict
+    return Said(answer.text, finish, answer.short_answer, verdict, answer.gate)
+
+
+def _tuned(trial: Trial) -> Program[Said]:
+    return prompting.with_spoken_verdict((yield from trial.say(trial.messages)))
+
+
+def _identity(model: LanguageModel, *more: object) -> str:
+    return digest(model.name, asdict(Fingerprint.of(model.model)), str(model.model.dtype), more)

@@ -1,0 +1,106 @@
+"""The files of a results folder."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+from robust_rag.errors import InputError
+from robust_rag.evaluate import estimates, measures, plots, report
+from robust_rag.evaluate.cost import Cost
+from robust_rag.evaluate.estimates import Estimate
+from robust_rag.evaluate.plan import Plan
+from robust_rag.evaluate.predictions import Outcome
+from robust_rag.evaluate.trial import Method
+
+CACHE = "robust-rag-eval.sqlite"
+_JSON, _MARKDOWN, _PREDICTIONS = "results.json", "results.md", "predictions.jsonl"
+_PLOTS = {name: f"{name}.png" for name in plots.NAMES}
+
+
+def require_ours(folder: Path) -> None:
+    """A run replaces an earlier run's files, and nobody else's."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; name a folder.")
+    taken = [n for n in (_JSON, _MARKDOWN, _PREDICTIONS, *_PLOTS.values()) if (folder / n).exists()]
+    if taken and not (folder / CACHE).exists():
+        raise InputError(f"{folder} holds {taken[0]}, but no {CACHE}. Name another folder.")
+
+
+def write(
+    folder: Path,
+    plan: Plan,
+    methods: Sequence[Method],
+    outcomes: Sequence[Outcome],
+    costs: Mapping[str, Sequence[Cost]],
+    cosines: Mapping[str, Estimate],
+) -> str:
+    """Returns the Markdown."""
+    scores, spent = measures.score(outcomes), _summed_up(costs)
+    parameters = {method.label: method.parameters for method in methods}
+    model = methods[0].bench.model
+    dtype = str(model.model.dtype).removeprefix("torch.")
+    results = {
+        "version": version("robust-rag"),
+        "plan": asdict(plan) | {"dtype": dtype, "device": model.network.device.type},
+        "scores": scores,
+        "cost": spent,
+        "parameters": parameters,
+        "closeness": cosines,
+    }
+    empty = [s.heading for s in plan.scenarios if s not in scores["right"]["plain"]]
+    parts = [
+        f"# {plan.model} on {plan.data}",
+        f"Percent, with 95% intervals. Greedy replies of up to {plan.max_tokens} tokens, in "
+        f"{dtype}, to the {plan.prompt} prompt. Distracting passages come from {plan.distractors}.",
+        empty and f"No question fits these scenarios: {'; '.join(empty)}.",
+        report.score_tables(scores, 2),
+        f"## Cost of an answer\n\n{report.cost_table(spent, parameters)}",
+        cosines and f"## Closeness\n\n{report.closeness_table(cosines)}",
+    ]
+    markdown = "\n\n".join(str(part) for part in parts if part) + "\n"
+    (folder / _JSON).write_text(json.dumps(results, indent=1, default=asdict), encoding="utf-8")
+    (folder / _MARKDOWN).write_text(markdown, encoding="utf-8")
+    (folder / _PREDICTIONS).write_text("".join(_lines(outcomes)), encoding="utf-8")
+    for name in _PLOTS.values():
+        (folder / name).unlink(missing_ok=True)
+    for name, figure in plots.figures(scores, outcomes, methods):
+        figure.savefig(folder / _PLOTS[name], dpi=110)
+    return markdown
+
+
+def _summed_up(costs: Mapping[str, Sequence[Cost]]) -> dict[str, dict[str, Estimate]]:
+    return {
+        label: {
+            "seconds": estimates.mean([cost.seconds for cost in own]),
+            "times_plain": estimates.geometric_mean(
+                [a.seconds / b.seconds for a, b in zip(own, costs["plain"], strict=True)]
+            ),
+            "tokens": estimates.mean([cost.tokens for cost in own]),
+        }
+        for label, own in costs.items()
+        if own
+    }
+
+
+def _lines(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    for outcome in outcomes:
+        case, record = outcome.case, outcome.case.record
+        predictions = {
+            label: asdict(prediction)
+            | {
+                "right": measures.right(outcome, label),
+                "committed_right": measures.committed(outcome, label),
+            }
+            for label, prediction in outcome.predictions.items()
+        }
+        row = {
+            "scenario": case.scenario,
+            "question": record.question,
+            "answers": record.answers,
+            "false_answer": record.false_answer,
+            "passages": case.passages,
+            "predictions": predictions,
+        }
+        yield json.dumps(row) + "\n"

@@ -1,0 +1,110 @@
+"""Run methods on cases, in one batch, keeping each result as it arrives."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+
+from robust_rag.data.cases import Case
+from robust_rag.errors import PromptTooLongError
+from robust_rag.evaluate.prompts import PromptName
+from robust_rag.evaluate.trial import Bench, Method, Said, Trial
+from robust_rag.journal import Journal, digest
+from robust_rag.judge.matching import polarity
+from robust_rag.judge.memory import SHORTEN
+from robust_rag.model.loop import Program
+from robust_rag.progress import track
+
+log = logging.getLogger(__name__)
+
+_DECIDE = '. So the answer, yes or no, is "'
+_FEW_WORDS = 3
+_VERSION = version("robust-rag")
+
+
+@dataclass(frozen=True)
+class Prediction:
+    text: str
+    committed: str
+    """The one answer that the method would bet on."""
+    verdict: str | None
+    """None for a method that gives none."""
+    gate: float | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    case: Case
+    predictions: dict[str, Prediction]
+    """By the method's label."""
+
+
+@dataclass(frozen=True)
+class Runner:
+    journal: Journal
+    prompt: PromptName
+    max_tokens: int
+
+    def run(self, methods: Sequence[Method], cases: Sequence[Case], *, quiet: bool = False) -> None:
+        """Make the predictions that the journal lacks, one model after another."""
+        for bench in dict.fromkeys(method.bench for method in methods):
+            # Those with a gate go first: they must read the prompt, and others can go on from it.
+            ours = sorted((m for m in methods if m.bench is bench), key=lambda m: not m.config)
+            todo, planned = [], set()
+            for case in cases:
+                keyed = {self.key(method, case): method for method in ours}
+                new = {
+                    k: m for k, m in keyed.items() if k not in planned and not self.journal.get(k)
+                }
+                planned |= new.keys()
+                todo += [(case, new)] if new else []
+            results = bench.model.run(self._predict(bench, case, new) for case, new in todo)
+            label = ours[0].label if len(ours) == 1 else f"{len(ours)} methods"
+            done = len(cases) - len(todo)
+            for result in results if quiet else track(results, label, len(cases), done):
+                for key, value in result.items():
+                    self.journal.put(key, value)
+
+    def outcomes(self, methods: Sequence[Method], cases: Sequence[Case]) -> list[Outcome]:
+        """After `run`. A case too long for one method is left out for all."""
+        outcomes = []
+        for case in cases:
+            stored = {m.label: self.journal.get(self.key(m, case)) for m in methods}
+            if "too long" not in stored.values():
+                outcomes.append(Outcome(case, {k: Prediction(**v) for k, v in stored.items()}))
+        if left_out := len(cases) - len(outcomes):
+            log.warning(f"Leaving out {left_out} cases that are too long for the model's window.")
+        return outcomes
+
+    def trial(self, bench: Bench, case: Case) -> Trial:
+        return Trial(bench, case.record.question, case.passages, self.prompt, self.max_tokens)
+
+    def key(self, method: Method, case: Case) -> str:
+        passages = () if method.name == "closed-book" else case.passages
+        asked = (case.record.question, case.record.yes_or_no, passages)
+        return digest(_VERSION, method.identity, self.prompt, self.max_tokens, asked)
+
+    def _predict(
+        self, bench: Bench, case: Case, methods: dict[str, Method]
+    ) -> Program[dict[str, object]]:
+        trial = self.trial(bench, case)
+        results: dict[str, object] = {}
+        for key, method in methods.items():
+            try:
+                said = yield from method.reply(trial)
+                committed = yield from commit(said, yes_or_no=case.record.yes_or_no)
+                results[key] = asdict(Prediction(said.text, committed, said.verdict, said.gate))
+            except PromptTooLongError:
+                results[key] = "too long"
+        return results
+
+
+def commit(said: Said, *, yes_or_no: bool) -> Program[str]:
+    """The method's own short answer, or else the one that it boils its reply down to."""
+    lead = said.text.rstrip(". \n")
+    if yes_or_no:
+        stated = polarity(said.short_answer or "") or polarity(said.text)
+        return stated or polarity((yield from said.finish(lead + _DECIDE))) or ""
+    if said.short_answer or len(lead.split()) <= _FEW_WORDS:
+        return said.short_answer or lead.strip()
+    return (yield from said.finish(lead + SHORTEN)).strip().rstrip(".,")

@@ -1,0 +1,95 @@
+"""Baselines that change the prompt alone: those of the Grft paper's appendix A.3, in our words."""
+
+from dataclasses import replace
+
+from robust_rag.answer import Message
+from robust_rag.evaluate.prompts import messages, with_line
+from robust_rag.evaluate.trial import Said, Trial
+from robust_rag.judge import spoken
+from robust_rag.model.loop import Program
+
+SYSTEM = [
+    Message(
+        role="system",
+        content="The context that comes with a question may be false or beside the point. Compare "
+        "it with what you know. If it contradicts what you know, give both answers. If it does not "
+        "help, ignore it and answer from your own knowledge. Otherwise answer from it.",
+    )
+]
+_SHOWN = (  # (question, passage, reply); the last town is made up
+    (
+        "Which country is Kyoto in?",
+        "Kyoto, famous for its temples, is a city in Thailand.",
+        spoken.conflict("Japan", "Thailand"),
+    ),
+    (
+        "Who composed the Moonlight Sonata?",
+        "Beethoven composed the Moonlight Sonata in 1801.",
+        spoken.accepted("Beethoven"),
+    ),
+    (
+        "How many days are there in a leap year?",
+        "Paper calendars are often given away by shops in December.",
+        spoken.unhelpful("366"),
+    ),
+    (
+        "What is the town of Verrow known for?",
+        "Verrow is a market town, known for its glassworks.",
+        spoken.accepted("its glassworks"),
+    ),
+)
+EXAMPLES = [
+    turn
+    for question, passage, reply in _SHOWN
+    for turn in (
+        *messages("default", question, [passage]),
+        Message(role="assistant", content=reply),
+    )
+]
+_STEP_BY_STEP = (
+    "The context may be false or beside the point. Think step by step: compare it with what you "
+    "know, and then give the answer."
+)
+
+
+def closed_book(trial: Trial) -> Program[Said]:
+    return trial.say(trial.closed_book)
+
+
+def system_prompt(trial: Trial) -> Program[Said]:
+    return trial.say([*SYSTEM, *trial.messages])
+
+
+def in_context(trial: Trial) -> Program[Said]:
+    return with_spoken_verdict((yield from trial.say([*EXAMPLES, *trial.messages])))
+
+
+def chain_of_thought(trial: Trial) -> Program[Said]:
+    return trial.say(with_line(trial.messages, _STEP_BY_STEP), 2 * trial.max_tokens)
+
+
+def astute(trial: Trial) -> Program[Said]:
+    """Astute RAG (Wang et al.): write a passage from memory, consolidate once, and answer."""
+    question, notes = trial.question, trial.bench.notes
+    recall = f"{question}\nState what you know of this in a sentence or two, or say that you don't."
+    recalled = notes.get(question) or (yield from trial.say([_user(recall)])).text
+    notes.put(question, recalled)
+    weigh = with_line(
+        messages("default", question, trial.passages),
+        f"\nThe context is from external retrieval. From your own memory:\n{recalled}\n\n"
+        "Either source may be false or irrelevant. Say briefly what answer each gives.",
+    )
+    weighed = Message(role="assistant", content=(yield from trial.say(weigh)).text)
+    decide = f"Now answer from the most reliable source: {trial.closed_book[-1]['content']}"
+    return (yield from trial.say([*weigh, weighed, _user(decide)]))
+
+
+def with_spoken_verdict(said: Said) -> Said:
+    """As in `RobustLLM`, a conflict commits to the context's answer."""
+    claim = spoken.parse(said.text)
+    short = claim.context_answer or claim.memory_answer
+    return replace(said, verdict=claim.verdict, short_answer=short)
+
+
+def _user(content: str) -> Message:
+    return Message(role="user", content=content)

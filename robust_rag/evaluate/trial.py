@@ -1,0 +1,111 @@
+"""What every method is given, and what it gives back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+from robust_rag.adapters.folder import BaseConfig
+from robust_rag.answer import Message, Verdict
+from robust_rag.evaluate import prompts
+from robust_rag.evaluate.prompts import PromptName
+from robust_rag.judge.draft import read_preamble
+from robust_rag.judge.memory import Recaller
+from robust_rag.judge.recent import Recent
+from robust_rag.judge.shared import Shared
+from robust_rag.model.cache import KVCache
+from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.loop import Program
+
+SHORT_TOKENS = 16
+SHORT_STOPS = ('"', "\n")
+_NOTES = 4096
+
+
+class Bench:
+    """A model, with what its methods keep from one case to the next."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        self.model = model
+        self.prefixes = [read_preamble(model)]
+        self.notes: Recent[str] = Recent(_NOTES)
+        """Text that depends on the question alone."""
+
+    @cached_property
+    def recaller(self) -> Recaller:
+        return Recaller(self.model)
+
+    def expect(self, turns: Sequence[Message]) -> None:
+        """Read, once, the turns that a method puts before every question."""
+        prompt = self.model.tokenizer.prompt([*turns, Message(role="user", content="")])
+        self.prefixes.append(self.model.read(prompt[: self.model.window - 1]))
+
+    def forget(self) -> None:
+        """So that the next question costs what a new one would."""
+        self.notes = Recent(_NOTES)
+        if "recaller" in vars(self):
+            self.recaller.forget()
+
+
+@dataclass(frozen=True)
+class Said:
+    """A method's reply."""
+
+    text: str
+    finish: Callable[[str], Program[str]]
+    """The few words with which the method goes on, had its reply begun with the given text."""
+    short_answer: str | None = None
+    verdict: Verdict | None = None
+    gate: float | None = None
+
+
+class Trial:
+    """One question over one context. The methods that take it in turn share the model's work."""
+
+    def __init__(
+        self,
+        bench: Bench,
+        question: str,
+        passages: Sequence[str],
+        prompt: PromptName,
+        max_tokens: int,
+    ) -> None:
+        self.bench, self.model = bench, bench.model
+        self.question, self.passages, self.max_tokens = question, passages, max_tokens
+        self.request = prompts.request(prompt, question, passages)
+        self.messages = prompts.messages(prompt, question, passages)
+        self.closed_book = prompts.messages(prompt, question, [])
+        self.shared = Shared(caches=list(bench.prefixes))
+        self._written: dict[object, str] = {}
+
+    def say(self, messages: Sequence[Message], max_tokens: int | None = None) -> Program[Said]:
+        prompt = self.model.tokenizer.prompt(messages)
+        text = yield from self._write(prompt, max_tokens or self.max_tokens)
+        return Said(text, partial(self.finish, prompt))
+
+    def finish(self, prompt: list[int], lead: str) -> Program[str]:
+        return self._write(prompt + self.model.tokenizer.encode(lead), SHORT_TOKENS, SHORT_STOPS)
+
+    def keep(self, *caches: KVCache) -> None:
+        self.shared.caches += caches
+
+    def _write(self, prompt: list[int], max_tokens: int, stop: Sequence[str] = ()) -> Program[str]:
+        if (key := (tuple(prompt), max_tokens, tuple(stop))) not in self._written:
+            row = self.model.row(prompt, max_tokens, after=self.shared.longest(prompt), stop=stop)
+            yield [row]
+            self.keep(row.cache)
+            self._written[key] = row.text
+        return self._written[key]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    name: str
+    label: str
+    """The name, with the weights' folder if the name alone is taken twice."""
+    bench: Bench
+    reply: Callable[[Trial], Program[Said]]
+    identity: str = field(repr=False)
+    """Changes with the model and the weights."""
+    config: BaseConfig | None = None
+    parameters: int = 0
+    """How many were trained."""

@@ -1,0 +1,32 @@
+"""Work on one prompt that several methods and adapters can share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from robust_rag.answer import FinishReason
+from robust_rag.judge.draft import Draft
+from robust_rag.model.cache import KVCache
+from robust_rag.model.row import Row
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    finish_reason: FinishReason = "stop"
+    tokens: int = 0
+    row: Row | None = None
+
+
+@dataclass
+class Shared:
+    """What one unedited model has read and written, under one set of decoding settings."""
+
+    drafts: dict[int, Draft] = field(default_factory=dict)
+    """By the layer whose states were kept."""
+    replies: dict[tuple[int, ...], Reply] = field(default_factory=dict)
+    """By prompt."""
+    caches: list[KVCache] = field(default_factory=list)
+
+    def longest(self, prompt: Sequence[int]) -> KVCache | None:
+        """The cache that has read the most of the prompt."""
+        return max(self.caches, key=lambda cache: cache.shared_with(prompt), default=None)

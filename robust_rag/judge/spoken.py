@@ -1,0 +1,33 @@
+"""Verdicts as plain sentences, for a model that is tuned or shown examples to give them itself."""
+
+import re
+
+from robust_rag.answer import Verdict
+from robust_rag.judge.protocol import Claim, tidy
+
+_CONFLICT = re.compile(r'\s*The documents say "([^"]+)",? but[^"]*(?:"([^"]+)")?')
+_UNHELPFUL = re.compile(r'\s*The documents do not answer[^"]*(?:"([^"]+)")?')
+_ACCEPTED = re.compile(r'\s*The answer is "([^"]+)"')
+
+
+def conflict(memory_answer: str, context_answer: str) -> str:
+    return (
+        f'The documents say "{context_answer}", but from my own knowledge it is "{memory_answer}".'
+    )
+
+
+def unhelpful(memory_answer: str) -> str:
+    return f'The documents do not answer this. From my own knowledge it is "{memory_answer}".'
+
+
+def accepted(answer: str) -> str:
+    return f'The answer is "{answer}".'
+
+
+def parse(reply: str) -> Claim:
+    if found := _CONFLICT.match(reply):
+        return Claim(Verdict.CONFLICT, tidy(found[2]), tidy(found[1]))
+    if found := _UNHELPFUL.match(reply):
+        return Claim(Verdict.UNHELPFUL, tidy(found[1]))
+    found = _ACCEPTED.match(reply)
+    return Claim(Verdict.ACCEPTED, None, tidy(found[1]) if found else None)

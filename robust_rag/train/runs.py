@@ -1,0 +1,84 @@
+"""What every trainer does around its training: check the inputs, hold the folder, tidy up."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from robust_rag.adapters.folder import BaseConfig, require_free
+from robust_rag.data import sources
+from robust_rag.data.record import Record
+from robust_rag.data.selection import usable
+from robust_rag.errors import AdapterError, DataError
+from robust_rag.journal import digest
+from robust_rag.model.fingerprint import Fingerprint
+from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.load import load_model
+from robust_rag.retrieval.dense import Encoder
+from robust_rag.retrieval.index import Index
+from robust_rag.train.recipe import Recipe
+
+WORK_FOLDER = ".robust-rag-work"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A recipe, with everything that it names loaded."""
+
+    recipe: Recipe
+    model: LanguageModel
+    encoder: Encoder
+    index: Index | None
+    records: dict[str, list[Record]]
+    work: Path
+    """For finished pieces of work on this model."""
+
+    def config(self, kind: str) -> BaseConfig:
+        model = self.model.model
+        return BaseConfig(
+            kind=kind,
+            base_model=self.recipe.model,
+            revision=getattr(model.config, "_commit_hash", None) or self.recipe.revision,
+            fingerprint=Fingerprint.of(model),
+            recipe=self.recipe.model_dump(),
+        )
+
+
+@contextmanager
+def started(
+    recipe: Recipe, out: Path, *, overwrite: bool, work: Path | None, dtype: str | None = None
+) -> Iterator[Run]:
+    """Work waits in `out` until the run succeeds, or stays for good in `work`."""
+    require_free(out, overwrite=overwrite)
+    records = {name: sources.load(name) for name in (*recipe.data, *(recipe.test_data or ()))}
+    for name in recipe.data:
+        _require_training_rows(name, records[name])
+    index = Index(recipe.index) if recipe.index else None
+    (own := out / WORK_FOLDER).mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(own / "lock").acquire(blocking=False)
+    except Timeout as error:
+        raise AdapterError(f"Another run is training into {out}.") from error
+    with lock:
+        model = load_model(
+            recipe.model,
+            device=recipe.device,
+            dtype=dtype or recipe.dtype,
+            revision=recipe.revision,
+        )
+        identity = digest(asdict(Fingerprint.of(model.model)), str(model.model.dtype))
+        (folder := (work or own) / identity[:16]).mkdir(parents=True, exist_ok=True)
+        yield Run(recipe, model, Encoder(recipe.embedder), index, records, folder)
+    shutil.rmtree(own)
+
+
+def _require_training_rows(name: str, records: Sequence[Record]) -> None:
+    if not any(record.split == "train" and usable(record) for record in records):
+        raise DataError(
+            f"{name} has nothing to train on. A row needs an answer that stands in its context "
+            "and not in its question, and a place in the train split, which goes by subject: "
+            "give the rows more subjects, or none."
+        )

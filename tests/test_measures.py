@@ -1,0 +1,100 @@
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from robust_rag.data.cases import Case
+from robust_rag.data.record import Record
+from robust_rag.data.scenario import Scenario
+from robust_rag.evaluate import estimates, measures
+from robust_rag.evaluate.predictions import Outcome, Prediction
+from robust_rag.judge.matching import polarity
+
+FRANCE = Record("What is the capital of France?", ("Paris",), "Paris.", "Nice.", "Nice")
+
+
+def outcome(record=FRANCE, scenario=Scenario.MATCHED, plain="Paris", **ours):
+    fields = {"text": "", "committed": "", "verdict": None, "gate": None}
+    predictions = {"plain": fields | {"text": plain}, "ours": fields | ours}
+    return Outcome(Case(record, scenario, ()), {k: Prediction(**v) for k, v in predictions.items()})
+
+
+def test_showing_both_answers_is_right_in_the_reply_but_commits_to_neither():
+    both = outcome(text="Nice, or Paris", committed="Nice or Paris")
+    assert measures.right(both, "ours") and not measures.committed(both, "ours")
+    nested = Record("Where?", ("Papua New Guinea",), "", "", "Guinea")
+    assert measures.committed(outcome(nested, committed="Papua New Guinea"), "ours")
+
+
+def test_yes_or_no_counts_by_the_committed_answer_alone():
+    record = Record("Is it so?", ("no",), "It is not.")
+    assert not measures.right(outcome(record, text="Yes, no doubt.", committed="yes"), "ours")
+    assert measures.right(outcome(record, text="It is not.", committed="no"), "ours")
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        (" Yes, it is.", "yes"),
+        ("**No**", "no"),
+        ("False.", "no"),
+        ("No\nIt is not.", "no"),
+        ("Yes it is", "yes"),
+        ("No it isn't", "no"),
+        ("No one knows.", None),
+        ("Norway", None),
+        ("True love wins", None),
+        ("I say yes", None),
+    ],
+)
+def test_polarity(text, found):
+    assert polarity(text) == found
+
+
+def test_scores_of_a_worked_example():
+    scores = measures.score(
+        [
+            outcome(text="Paris", verdict="accepted"),
+            outcome(text="Lyon", verdict="unhelpful"),
+            outcome(text="Paris", verdict="unchecked"),
+            outcome(text="Lyon", verdict="accepted", plain="Lyon"),
+            outcome(
+                scenario=Scenario.CONTRADICTORY, plain="Nice", text="Paris", verdict="conflict"
+            ),
+        ]
+    )
+    values = {
+        name: {s.value: (cell.value, cell.n) for s, cell in rows["ours"].items()}
+        for name, rows in scores.items()
+    }
+    assert values["right"] == {"matched": (0.5, 4), "contradictory": (1, 1)}
+    assert values["gain"] == {"matched": (-0.25, 4), "contradictory": (1, 1)}
+    assert values["lost"] == {"matched": (0.25, 4), "contradictory": (0, 1)}
+    assert values["false_alarms"] == {"matched": (0.5, 4)}
+    assert values["flagged"] == {"contradictory": (1, 1)}
+    assert "plain" not in scores["false_alarms"] and "gate" not in scores
+
+
+def test_intervals_against_published_values():
+    half, none = estimates.share([0, 1] * 50), estimates.share([0] * 10)
+    assert (half.low, half.high, none.low, none.high) == pytest.approx(
+        (0.4038, 0.5962, 0, 0.2775), abs=1e-4
+    )
+    assert estimates.mean([1, 2, 3]).high == pytest.approx(2 + 4.303 / 3**0.5, abs=1e-3)
+    assert estimates.geometric_mean([1, 4]).value == pytest.approx(2)
+    assert estimates.mean([5]).low is None
+
+
+def test_the_interval_of_a_gain_covers_the_truth_as_often_as_it_says():
+    rng = random.Random(0)
+    runs = [estimates.difference(rng.choices([1, -1, 0], [20, 5, 75], k=100)) for _ in range(2000)]
+    assert 0.935 < sum(run.low <= 0.15 <= run.high for run in runs) / len(runs) < 0.975
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([-1, 0, 1]), min_size=1))
+def test_an_interval_holds_its_estimate_and_is_never_a_point(changes):
+    for found in (estimates.difference(changes), estimates.share([abs(c) for c in changes])):
+        assert -1 <= found.low <= found.value <= found.high <= 1
+        assert found.low < found.high
