@@ -9,9 +9,11 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from robust_rag.data import sources
+from robust_rag.data import download
+from robust_rag.data.download import File
+from robust_rag.data.readers import single
 from robust_rag.data.record import Record
-from robust_rag.data.sources import SOURCES, File, load
+from robust_rag.data.sources import SOURCES, load
 from robust_rag.errors import DataError
 
 SCIQ = [
@@ -24,7 +26,7 @@ SCIQ = [
 def publish(tmp_path, monkeypatch):
     """Put made-up files in a data set's place, in the folder that ROBUST_RAG_DATA names."""
     monkeypatch.setenv("ROBUST_RAG_DATA", str(tmp_path / "data"))
-    monkeypatch.setattr(sources.pooch, "os_cache", lambda name: tmp_path / "cache")
+    monkeypatch.setattr(download.pooch, "os_cache", lambda name: tmp_path / "cache")
 
     def publish(name, *contents, url="upstream"):
         files = []
@@ -111,7 +113,7 @@ def test_starter_reads_its_files_in_name_order(tmp_path, monkeypatch):
     for name in ("b.jsonl", "c.jsonl", "a.jsonl", "notes.md"):
         row = {"question": name, "answers": "A", "context": "C."}
         (tmp_path / "starter" / name).write_text(json.dumps(row))
-    monkeypatch.setattr(sources.resources, "files", lambda package: tmp_path)
+    monkeypatch.setattr(single.resources, "files", lambda package: tmp_path)
 
     records = load("starter")
 

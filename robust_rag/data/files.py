@@ -17,7 +17,7 @@ import charset_normalizer
 from robust_rag.data.record import Record
 from robust_rag.errors import DataError
 
-_Rows = Iterator[tuple[str, Any]]  # (the place to name in an error, the row)
+Rows = Iterator[tuple[str, Any]]  # (the place to name in an error, the row)
 
 _REQUIRED = ("question", "answers", "context")
 _OPTIONAL = ("false_context", "false_answer", "subject")
@@ -31,13 +31,16 @@ _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[\s,]*+)*+\]")
 def read_file(path: str | os.PathLike[str]) -> list[Record]:
     """Read every question in a file, or raise a `DataError` naming the line at fault."""
     path = Path(path)
-    if path.suffix.lower() not in _READERS:
-        raise DataError(f"{path}: a question file's name ends in one of {', '.join(_READERS)}.")
-    rows = _READERS[path.suffix.lower()](_read_text(path), str(path))
-    records = [_record(row, where, path.name) for where, row in rows]
+    records = [_record(row, where, path.name) for where, row in read_rows(path)]
     if not records:
         raise DataError(f"{path}: the file holds no questions.")
     return records
+
+
+def read_rows(path: Path) -> Rows:
+    if path.suffix.lower() not in _READERS:
+        raise DataError(f"{path}: a question file's name ends in one of {', '.join(_READERS)}.")
+    return _READERS[path.suffix.lower()](_read_text(path), str(path))
 
 
 def _read_text(path: Path) -> str:
@@ -54,7 +57,7 @@ def _read_text(path: Path) -> str:
     return re.sub(r"\r\n?", "\n", str(text))
 
 
-def _json_rows(text: str, file: str) -> _Rows:
+def json_rows(text: str, file: str) -> Rows:
     """Read a run of objects or lists of them, since `.json` files often hold JSON Lines."""
     # Numbers stay as they were written; NaN is how pandas marks an empty cell.
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
@@ -76,7 +79,7 @@ def _json_rows(text: str, file: str) -> _Rows:
             yield f"{file}, line {line}", value
 
 
-def _table_rows(text: str, file: str) -> _Rows:
+def _table_rows(text: str, file: str) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = io.StringIO(text).readlines()
     above, delimiter = _find_header(lines, file)
@@ -201,9 +204,9 @@ def _record(row: Any, where: str, source: str) -> Record:
 
 
 _READERS = {
-    ".jsonl": _json_rows,
-    ".ndjson": _json_rows,
-    ".json": _json_rows,
+    ".jsonl": json_rows,
+    ".ndjson": json_rows,
+    ".json": json_rows,
     ".csv": _table_rows,
     ".tsv": _table_rows,
     ".txt": _table_rows,  # what spreadsheets call their tab-separated files

@@ -1,0 +1,1 @@
+"""Readers of public data sets, each from its own schema into records."""
