@@ -12,6 +12,11 @@ from robust_rag.data.record import Record
 
 # Wikidata items without a label ("Q123"), and its own properties ("Museum ID").
 _NOT_A_NAME = re.compile(r"Q\d{4,}|.* ID")
+# The starter set asks these too, under another subject. They have to share its split.
+_STARTER_SUBJECTS = {
+    "What is the currency of India?": "Rupee",
+    "What is the currency of the United Kingdom?": "Pound sterling",
+}
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,7 @@ def _record(question: str, facts: list[_Fact]) -> Record:
         context,
         false_context=false_context,
         false_answer=lie,
-        subject=subject,
+        subject=_STARTER_SUBJECTS.get(question, subject),
         short_context=context,
         short_false_context=false_context,
     )

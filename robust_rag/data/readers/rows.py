@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Skip(Exception):
-    """A sound row that makes no record. The message completes "Skipped 3 rows: ..."."""
+    """A sound row that makes no record. The message says why, for the log."""
 
 
 def rows_of(paths: Iterable[Path]) -> Rows:
@@ -40,7 +40,21 @@ def nested(rows: Rows, field: str) -> Rows:
         yield from ((f"{where}, item {n} of '{field}'", item) for n, item in enumerate(items, 1))
 
 
-def convert(rows: Iterable[tuple[str, Any]], parse: Callable[[Any], T]) -> list[T]:
+def paired(rows: Rows) -> Rows:
+    """A reformatted sample's rows, two to a question, as (supportive, conflicting)."""
+    for where, first in rows:
+        place, second = next(rows, (where, first))
+        sides = {}
+        for at, row in ((where, first), (place, second)):
+            with blame(at):
+                sides[text(row, "ck_relation"), text(row, "question")] = row
+        wanted = [(side, text(first, "question")) for side in ("supportive", "conflicting")]
+        if set(sides) != set(wanted):
+            raise DataError(f"{where}: the next row must give this question's other side.")
+        yield f"{where} or the next", [sides[key] for key in wanted]
+
+
+def convert(rows: Rows, parse: Callable[[Any], T]) -> list[T]:
     """Parse each row, and log how many were skipped for each reason."""
     parsed: list[T] = []
     skipped: dict[str, list[str]] = {}
@@ -51,7 +65,7 @@ def convert(rows: Iterable[tuple[str, Any]], parse: Callable[[Any], T]) -> list[
         except Skip as reason:
             skipped.setdefault(str(reason), []).append(where)
     for why, places in skipped.items():
-        logger.info("Skipped %d rows: %s. The first is %s.", len(places), why, places[0])
+        logger.info("Skipped %d of the rows (%s), first %s.", len(places), why, places[0])
     return parsed
 
 
