@@ -8,8 +8,10 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
+from typer.testing import CliRunner
 
-from robust_rag.data import download
+from robust_rag.data import corpus, download
+from robust_rag.data.__main__ import app
 from robust_rag.data.download import File
 from robust_rag.data.readers import single
 from robust_rag.data.record import Record
@@ -177,7 +179,87 @@ def test_a_failed_download_says_how_to_work_offline(served):
 @pytest.mark.parametrize("source", SOURCES.values(), ids=list(SOURCES))
 def test_every_source_is_credited_and_pinned(source):
     assert source.credit and source.licence
-    assert source.measure_only == ("non-commercial" in source.licence)
+    assert source.measure_only == bool(re.search("non-commercial|Unknown", source.licence))
+    assert source.files or source is SOURCES["starter"]
     for file in source.files:
         assert re.match(r"https://raw\.githubusercontent\.com/[^/]+/[^/]+/[0-9a-f]{40}/", file.url)
         assert re.fullmatch(r"[0-9a-f]{64}", file.sha256)
+
+
+def test_a_pinned_file_is_fetched_from_its_folder_at_its_commit():
+    urls = [file.url for file in download.pinned("sciq/*", "o/r", "abc", "data/x")]
+    (top,) = download.pinned("xquad/*", "o/r", "abc")
+
+    base = "https://raw.githubusercontent.com/o/r/abc"
+    assert urls == [f"{base}/data/x/test.csv", f"{base}/data/x/validation.csv"]
+    assert top.url == f"{base}/xquad.en.json"
+
+
+@pytest.fixture
+def small_corpus(tmp_path, monkeypatch):
+    """Made-up files, in their own schemas, in place of those that the passages come from."""
+    mill = {"title": "Mill", "text": "It grinds. It turns."}
+    ash = {"title": " Ash", "text": "A\n tree."}
+    rows = {
+        "nq-open-oracle.jsonl.gz": {"ctxs": [mill, {"title": "Zürn", "text": "A town."}]},
+        "popqa.json": [{"paragraphs": [ash, {"title": "Blank", "text": " "}]}],
+        "hotpot.json": {
+            "supporting_facts": [],
+            "context": [["Mill", ["It grinds.", " It turns."]]],
+        },
+        "wikihop.json": {"supporting_facts": []},
+        "musique.json": {
+            "paragraphs": [{"title": "Mill", "paragraph_text": "A film.", "is_supporting": False}]
+        },
+        "hotpotqa_train_corpus.json": {"Elm": ["Tall.", "Old."]},
+        "musique_train_corpus.json": [mill],
+        "2wikimultihopqa_corpus.json": [{"title": "Oak", "text": "Hard."}],
+    }
+    for name, row in rows.items():
+        data = json.dumps(row).encode()
+        (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+    monkeypatch.setattr(File, "fetch", lambda file: tmp_path / file.path.split("/")[-1])
+
+
+def test_the_corpus_holds_each_passage_once_in_sorted_order(small_corpus, tmp_path):
+    count = corpus.write_wikipedia_passages(tmp_path / "out.jsonl")
+
+    rows = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert count == 6
+    assert [(row["title"], row["text"]) for row in rows] == [
+        ("Ash", "A tree."),
+        ("Elm", "Tall. Old."),
+        ("Mill", "A film."),
+        ("Mill", "It grinds. It turns."),
+        ("Oak", "Hard."),
+        ("Zürn", "A town."),
+    ]
+
+
+def test_the_passages_command_never_overwrites(small_corpus, tmp_path):
+    out = tmp_path / "new" / "out.jsonl"
+
+    first = CliRunner().invoke(app, ["passages", "--out", str(out)])
+    out.write_text("mine")
+    second = CliRunner().invoke(app, ["passages", "--out", str(out)])
+
+    assert "Wrote 6 passages" in first.output
+    assert isinstance(second.exception, DataError) and "already exists" in str(second.exception)
+    assert out.read_text() == "mine"
+
+
+def test_a_failure_leaves_no_file_to_block_the_next_try(small_corpus, tmp_path):
+    (tmp_path / "popqa.json").write_text("[{}]")
+
+    with pytest.raises(DataError, match=r"popqa\.json, row 1: 'paragraphs' is missing"):
+        corpus.write_wikipedia_passages(tmp_path / "out.jsonl")
+    assert not (tmp_path / "out.jsonl").exists()
+
+
+def test_the_list_command_gives_each_sets_use_and_licence():
+    lines = CliRunner().invoke(app, ["list"]).output.splitlines()
+
+    terms = dict(line.split(maxsplit=1) for line in lines)
+    assert list(terms) == list(SOURCES)
+    assert re.fullmatch(r"train or measure +CC BY-SA 4\.0", terms["xquad"])
+    assert terms["sciq"].startswith("measure only")
