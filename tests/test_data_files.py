@@ -92,7 +92,10 @@ def test_split_depends_on_the_subjects_words_alone(words, article, gap, question
         pytest.param("q.jsonl", LINES.replace("null", "NaN"), id="nan"),
         pytest.param("q.json", LINES, id="lines-named-json"),
         pytest.param("q.json", json.dumps(ROWS, indent=2), id="json"),
+        pytest.param("q.jsonl", f"```json\n{LINES}```\n", id="fenced-json"),
         pytest.param("q.csv", TABLE, id="csv"),
+        pytest.param("q.csv", f"```\n{TABLE}```", id="fenced-csv"),
+        pytest.param("q.csv", TABLE.replace("1871", "\x1b[1;32m1871\x1b[0m"), id="colour-codes"),
         pytest.param("Q.CSV", TABLE.replace("\n", "\r\n"), id="crlf"),
         pytest.param("q.csv", TABLE.replace("\n", "\r"), id="cr"),
         pytest.param("q.csv", "sep=;\n" + TABLE.replace(",", ";"), id="semicolons"),
@@ -137,6 +140,14 @@ def test_answers_in_json(read, value, answers):
     assert read("q.jsonl", LINE.replace('["A"]', value))[0].answers == answers
 
 
+def test_short_contexts_are_read(read):
+    header = HEADER.strip() + ",false_answer,Short context,short_false_context\n"
+
+    (record,) = read("q.csv", header + "Q?,A,C.,B,It is A.,It is B.\n")
+
+    assert (record.short_context, record.short_false_context) == ("It is A.", "It is B.")
+
+
 def test_a_list_of_passages_is_joined(read, tmp_path):
     passages = ["One.", "Two."]
     (from_json,) = read("q.json", json.dumps(ROW | {"context": passages}))
@@ -158,6 +169,7 @@ def test_a_passage_is_kept_as_written(tmp_path, context):
     ("name", "text", "message"),
     [
         ("q.jsonl", f"{LINE}\n{LINE[:-2]}\n{LINE}", ", line 3: not valid JSON"),
+        ("q.jsonl", f"```\n{LINE}7\n```", ", line 3: expected an object"),
         ("q.jsonl", f"{LINE}7\n", ", line 2: expected an object"),
         ("q.json", json.dumps([ROW, ROW | {"answers": [" "]}]), ", row 2: 'answers' is empty"),
         ("q.json", json.dumps({"data": [ROW]}), ", line 1: 'question' is missing; found ['data']"),
@@ -165,6 +177,7 @@ def test_a_passage_is_kept_as_written(tmp_path, context):
         ("q.json", json.dumps(ROW | {"question": ["a", "b"]}), ", line 1: 'question' must be one"),
         ("q.json", json.dumps(ROW | {"answer": "B"}), ", line 1: has both 'answers' and 'answer'"),
         ("q.json", json.dumps(ROW | {"false_context": "F."}), ", line 1: 'false_context' needs"),
+        ("q.json", json.dumps(ROW | {"short_false_context": "F."}), ", line 1: 'short_false_"),
         ("q.json", "", ": the file holds no questions"),
         ("q.csv", HEADER, ": the file holds no questions"),
         ("q.csv", "Q?,A,C.\n", ": no line names the columns"),

@@ -20,12 +20,15 @@ from robust_rag.errors import DataError
 Rows = Iterator[tuple[str, Any]]  # (the place to name in an error, the row)
 
 _REQUIRED = ("question", "answers", "context")
-_OPTIONAL = ("false_context", "false_answer", "subject")
+_OPTIONAL = ("false_context", "false_answer", "subject", "short_context", "short_false_context")
 _FIELDS = {name.replace("_", ""): name for name in _REQUIRED + _OPTIONAL} | {"answer": "answers"}
 
 # A list in a cell, as JSON, Python or NumPy (no commas) prints it.
 _ITEM = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|-?\d++(?:\.\d++)?""")
 _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[\s,]*+)*+\]")
+# A file pasted from a chat, inside a Markdown code fence. The group keeps line numbers right.
+_FENCED = re.compile(r"\A```\w*(\n.*\n)```\s*\Z", re.DOTALL)
+_INVISIBLE = re.compile(r"[\0\u200b\ufeff]|\x1b\[[\d;]*m")  # the last: a terminal's colour code
 
 
 def read_file(path: str | os.PathLike[str]) -> list[Record]:
@@ -40,7 +43,7 @@ def read_file(path: str | os.PathLike[str]) -> list[Record]:
 def read_rows(path: Path) -> Rows:
     if path.suffix.lower() not in _READERS:
         raise DataError(f"{path}: a question file's name ends in one of {', '.join(_READERS)}.")
-    return _READERS[path.suffix.lower()](_read_text(path), str(path))
+    return _READERS[path.suffix.lower()](_FENCED.sub(r"\1", _read_text(path)), str(path))
 
 
 def _read_text(path: Path) -> str:
@@ -168,7 +171,7 @@ def _check_names(names: Iterable[str], where: str) -> None:
 
 def _clean(text: str) -> str:
     """Even out differences that cannot be seen, but would hide an answer in its passage."""
-    text = re.sub(r"[\xa0\u202f]", " ", re.sub(r"[\0\u200b\ufeff]", "", text))
+    text = re.sub(r"[\xa0\u202f]", " ", _INVISIBLE.sub("", text))
     return unicodedata.normalize("NFC", text).strip()
 
 
@@ -197,9 +200,12 @@ def _record(row: Any, where: str, source: str) -> Record:
         false_answer="".join(texts("false_answer", 1)) or None,
         subject="".join(texts("subject", 1)) or None,
         source=source,
+        short_context="".join(texts("short_context", 1)) or None,
+        short_false_context="".join(texts("short_false_context", 1)) or None,
     )
-    if record.false_context and not record.false_answer:
-        raise DataError(f"{where}: 'false_context' needs 'false_answer', the answer it gives.")
+    for field in ("false_context", "short_false_context"):
+        if getattr(record, field) and not record.false_answer:
+            raise DataError(f"{where}: '{field}' needs 'false_answer', the answer it gives.")
     return record
 
 
