@@ -17,27 +17,33 @@ import charset_normalizer
 from robust_rag.data.record import Record
 from robust_rag.errors import DataError
 
-_Rows = Iterator[tuple[str, Any]]  # (the place to name in an error, the row)
+Rows = Iterator[tuple[str, Any]]  # (the place to name in an error, the row)
 
 _REQUIRED = ("question", "answers", "context")
-_OPTIONAL = ("false_context", "false_answer", "subject")
+_OPTIONAL = ("false_context", "false_answer", "subject", "short_context", "short_false_context")
 _FIELDS = {name.replace("_", ""): name for name in _REQUIRED + _OPTIONAL} | {"answer": "answers"}
 
 # A list in a cell, as JSON, Python or NumPy (no commas) prints it.
 _ITEM = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|-?\d++(?:\.\d++)?""")
 _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[\s,]*+)*+\]")
+# A file pasted from a chat, inside a Markdown code fence. The group keeps line numbers right.
+_FENCED = re.compile(r"\A```\w*(\n.*\n)```\s*\Z", re.DOTALL)
+_INVISIBLE = re.compile(r"[\0\u200b\ufeff]|\x1b\[[\d;]*m")  # the last: a terminal's colour code
 
 
 def read_file(path: str | os.PathLike[str]) -> list[Record]:
     """Read every question in a file, or raise a `DataError` naming the line at fault."""
     path = Path(path)
-    if path.suffix.lower() not in _READERS:
-        raise DataError(f"{path}: a question file's name ends in one of {', '.join(_READERS)}.")
-    rows = _READERS[path.suffix.lower()](_read_text(path), str(path))
-    records = [_record(row, where, path.name) for where, row in rows]
+    records = [_record(row, where, path.name) for where, row in read_rows(path)]
     if not records:
         raise DataError(f"{path}: the file holds no questions.")
     return records
+
+
+def read_rows(path: Path) -> Rows:
+    if path.suffix.lower() not in _READERS:
+        raise DataError(f"{path}: a question file's name ends in one of {', '.join(_READERS)}.")
+    return _READERS[path.suffix.lower()](_FENCED.sub(r"\1", _read_text(path)), str(path))
 
 
 def _read_text(path: Path) -> str:
@@ -54,7 +60,7 @@ def _read_text(path: Path) -> str:
     return re.sub(r"\r\n?", "\n", str(text))
 
 
-def _json_rows(text: str, file: str) -> _Rows:
+def json_rows(text: str, file: str) -> Rows:
     """Read a run of objects or lists of them, since `.json` files often hold JSON Lines."""
     # Numbers stay as they were written; NaN is how pandas marks an empty cell.
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
@@ -76,7 +82,7 @@ def _json_rows(text: str, file: str) -> _Rows:
             yield f"{file}, line {line}", value
 
 
-def _table_rows(text: str, file: str) -> _Rows:
+def _table_rows(text: str, file: str) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = io.StringIO(text).readlines()
     above, delimiter = _find_header(lines, file)
@@ -165,7 +171,7 @@ def _check_names(names: Iterable[str], where: str) -> None:
 
 def _clean(text: str) -> str:
     """Even out differences that cannot be seen, but would hide an answer in its passage."""
-    text = re.sub(r"[\xa0\u202f]", " ", re.sub(r"[\0\u200b\ufeff]", "", text))
+    text = re.sub(r"[\xa0\u202f]", " ", _INVISIBLE.sub("", text))
     return unicodedata.normalize("NFC", text).strip()
 
 
@@ -194,16 +200,19 @@ def _record(row: Any, where: str, source: str) -> Record:
         false_answer="".join(texts("false_answer", 1)) or None,
         subject="".join(texts("subject", 1)) or None,
         source=source,
+        short_context="".join(texts("short_context", 1)) or None,
+        short_false_context="".join(texts("short_false_context", 1)) or None,
     )
-    if record.false_context and not record.false_answer:
-        raise DataError(f"{where}: 'false_context' needs 'false_answer', the answer it gives.")
+    for field in ("false_context", "short_false_context"):
+        if getattr(record, field) and not record.false_answer:
+            raise DataError(f"{where}: '{field}' needs 'false_answer', the answer it gives.")
     return record
 
 
 _READERS = {
-    ".jsonl": _json_rows,
-    ".ndjson": _json_rows,
-    ".json": _json_rows,
+    ".jsonl": json_rows,
+    ".ndjson": json_rows,
+    ".json": json_rows,
     ".csv": _table_rows,
     ".tsv": _table_rows,
     ".txt": _table_rows,  # what spreadsheets call their tab-separated files
