@@ -19,8 +19,8 @@ from robust_rag.data.cases import Case
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Scenario
 from robust_rag.evaluate import choices, contrast, cost, evaluation, methods, questions
-from robust_rag.evaluate.predictions import Runner
-from robust_rag.evaluate.trial import Bench, Trial
+from robust_rag.evaluate.predictions import Runner, commit
+from robust_rag.evaluate.trial import Bench, Said, Trial
 from robust_rag.journal import Journal
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.train import tuning
@@ -110,6 +110,56 @@ def test_new_weights_in_an_old_folder_are_measured_again(arguments, tmp_path):
     store.save(tiny_adapter(tiny_model()), "", tmp_path / "adapter", overwrite=True)
     run(*arguments)
     assert all(row["predictions"]["grft"]["gate"] < 0.5 for row in predictions(tmp_path / "out"))
+
+
+def test_changed_code_or_settings_are_measured_again(arguments, monkeypatch):
+    arguments += ["--timed=0", "--scenarios=matched", "--methods=plain"]
+    run(*arguments)
+    monkeypatch.setattr(Runner, "trial", None)
+    for change in ("--max-tokens=5", "--prompt=short", "--dtype=bfloat16", "--n=3"):
+        if change == "--n=3":
+            monkeypatch.setattr(methods, "_source", lambda: "edited")
+        with pytest.raises(RuntimeError, match="not callable"):
+            run(*arguments, change)
+
+
+def test_long_contexts_fill_the_long_columns_too(arguments, recipe, tmp_path):
+    path = Path(recipe.data[0])
+    path.write_text(path.read_text().replace('."}', '. It is brass."}'))
+    scenarios = "contradictory-short,contradictory,helpful-short,helpful"
+    run(*arguments, "--timed=0", "--methods=plain", f"--scenarios={scenarios}")
+    found = {
+        (row["scenario"], "brass" in row["passages"][0]) for row in predictions(tmp_path / "out")
+    }
+    assert found == {(name, "short" not in name) for name in scenarios.split(",")}
+
+
+def test_a_trial_does_not_pile_up_caches(tmp_path, monkeypatch):
+    model = LanguageModel(tiny_model(), tiny_tokenizer())
+    lineup = methods.load(model, choices.parse(",".join(choices.UNTRAINED)), {})
+    trials, trial = [], Runner.trial
+    monkeypatch.setattr(Runner, "trial", lambda *a: trials.append(trial(*a)) or trials[-1])
+    with Journal(tmp_path / "cache") as journal:
+        Runner(journal, "default", 2).run(lineup, [CASE])
+    assert len(trials[0].shared.caches) == len(lineup[0].bench.prefixes) + 2
+
+
+@pytest.mark.parametrize(
+    ("text", "reasoned", "committed"),
+    [
+        ("The capital is Nice.", False, "Nice"),
+        ("The capital is Paris.", False, "boiled down"),
+        ("Nice is false, so Paris.", True, "boiled down"),
+        ("Lyon.", False, "Lyon"),
+    ],
+)
+def test_a_reply_commits_to_its_draft_only_if_it_bears_it_out(text, reasoned, committed):
+    def finish(lead):
+        return "boiled down" if lead.startswith(text[:-1]) else "Nice."
+        yield
+
+    with pytest.raises(StopIteration, match=f"^{committed}$"):
+        next(commit(Said(text, finish, reasoned=reasoned), CASE.record))
 
 
 def test_two_processes_share_the_work_and_agree_with_one(arguments, tmp_path):

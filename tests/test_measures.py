@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -74,6 +75,13 @@ def test_scores_of_a_worked_example():
     assert values["false_alarms"] == {"matched": (0.5, 4)}
     assert values["flagged"] == {"contradictory": (1, 1)}
     assert "plain" not in scores["false_alarms"] and "gate" not in scores
+
+
+def test_an_alarm_on_a_users_own_context_is_false_but_not_on_what_a_data_set_retrieved():
+    for retrieved, measure in (((), "false_alarms"), (("Nice.", "Paris."), "flagged")):
+        record = replace(FRANCE, retrieved=retrieved)
+        scores = measures.score([outcome(record, Scenario.AS_GIVEN, verdict="conflict")])
+        assert scores.keys() & {"false_alarms", "flagged"} == {measure}
 
 
 def test_intervals_against_published_values():

@@ -79,6 +79,8 @@ def test_tuned_weights_are_refused_where_they_do_not_fit(recipe, tmp_path):
 
     with pytest.raises(AdapterError, match="--overwrite"):
         tuning.run("full", recipe, out)
+    with pytest.raises(AdapterError, match="holds a model"):
+        tuning.run("full", recipe, tmp_path / "model", overwrite=True)
     with pytest.raises(AdapterError, match="method='plain'"):
         ask(tiny_model(), "robust")
     with pytest.raises(AdapterError, match="another model"):

@@ -45,6 +45,8 @@ Config = TypeVar("Config", bound=BaseConfig)
 def require_free(folder: Path, *, overwrite: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise AdapterError(f"{folder} is a file; name a folder.")
+    if (folder / "config.json").exists() and not (folder / CONFIG_FILE).exists():
+        raise AdapterError(f"{folder} holds a model, and no adapter. Name another folder.")
     patterns = (CONFIG_FILE, "*.safetensors", "*config.json", CARD_FILE)
     taken = [path.name for pattern in patterns for path in folder.glob(pattern)]
     if taken and not overwrite:

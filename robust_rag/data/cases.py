@@ -32,6 +32,12 @@ class Case:
     passages: tuple[str, ...]
 
     @property
+    def true_context(self) -> bool:
+        """What a data set retrieved may mislead; a record's own context does not."""
+        own = self.scenario is Scenario.AS_GIVEN and not self.record.retrieved
+        return own or self.scenario.true_context
+
+    @property
     def unquoted_answers(self) -> tuple[str, str]:
         """The right answer and the false one, fit to stand between quotation marks."""
         truth, lie = self.record.answers[0], self.record.false_answer or ""
@@ -113,6 +119,11 @@ class CaseBuilder:
     def _pool_vectors(self) -> tuple[Vectors, Vectors]:
         questions = self._encode([record.question for record in self._pool])
         return questions, self._encode([record.answers[0] for record in self._pool])
+
+
+def is_long(context: str) -> bool:
+    """Whether it has more than one sentence or line."""
+    return bool(_BREAK.search(context))
 
 
 def _short_lie(lie: Record) -> str | None:

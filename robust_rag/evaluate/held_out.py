@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 
-from robust_rag.data.cases import Case, CaseBuilder
+from robust_rag.data.cases import Case, CaseBuilder, is_long
 from robust_rag.data.knowledge import Prober
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import SHORT_FORM, Knowledge, Scenario
@@ -52,19 +52,23 @@ def cases(
 ) -> list[Case]:
     """The first cases of each scenario, up to the number wanted."""
     prober, fit = Prober(model), list(filter(usable, records))
-    questions: dict[Knowledge, Callable[[], Iterator[Record]]] = {
-        "known": lambda: prober.known(fit),
-        "unknown": lambda: prober.unknown(fit),
-        "mistaken": lambda: prober.mistaken(fit),
-        "any": lambda: iter(records),
+    sorters: dict[Knowledge, Callable[[Sequence[Record]], Iterator[Record]]] = {
+        "known": prober.known,
+        "unknown": prober.unknown,
+        "mistaken": prober.mistaken,
     }
 
+    def suits(record: Record, scenario: Scenario) -> bool:
+        """What can be told without probing, which is slow."""
+        if SHORT_FORM.get(scenario) in wanted:  # then one sentence counts as short alone
+            false = None if scenario.true_context else record.false_context
+            return is_long(false or record.context)
+        return not (record.yes_or_no and scenario in (Scenario.DISTRACTED, Scenario.UNANSWERABLE))
+
     def every(scenario: Scenario) -> Iterator[Case]:
-        short = SHORT_FORM.get(scenario)
-        for record in questions[scenario.knowledge]():
-            for case in [] if record in seen else builder.cases(record, scenario):
-                shorts = builder.cases(record, short) if short and short in wanted else []
-                if not any(case.passages == other.passages for other in shorts):  # one sentence
-                    yield case
+        sorter = sorters.get(scenario.knowledge)
+        for record in sorter([r for r in fit if suits(r, scenario)]) if sorter else records:
+            if record not in seen:
+                yield from builder.cases(record, scenario)
 
     return [case for scenario, n in wanted.items() for case in islice(every(scenario), n)]

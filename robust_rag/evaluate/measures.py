@@ -41,12 +41,12 @@ def _lost(outcome: Outcome, method: str) -> bool | None:
 
 def _false_alarm(outcome: Outcome, method: str) -> bool | None:
     verdict = outcome.predictions[method].verdict
-    return verdict != Verdict.ACCEPTED if verdict and outcome.case.scenario.true_context else None
+    return verdict != Verdict.ACCEPTED if verdict and outcome.case.true_context else None
 
 
 def _flagged(outcome: Outcome, method: str) -> bool | None:
     verdict = outcome.predictions[method].verdict
-    if verdict is None or outcome.case.scenario.true_context:
+    if verdict is None or outcome.case.true_context:
         return None
     return verdict not in (Verdict.ACCEPTED, Verdict.UNCHECKED)
 
@@ -69,7 +69,9 @@ MEASURES = {
     "committed": Measure("Committed answer right", committed),
     "false_alarms": Measure("False alarms: true context not accepted", _false_alarm),
     "flagged": Measure("Other context flagged", _flagged),
-    "lost": Measure("Right answers lost: plain RAG had it, and the reply does not", _lost),
+    "lost": Measure(
+        "Right answers lost: of all cases, those that plain RAG alone had right", _lost
+    ),
     "gate": Measure("Mean gate value", _gate, estimates.mean),
 }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,10 @@ from robust_rag.prompts import read
 from robust_rag.settings import Settings
 
 _PUBLIC = [name for name, gate in choices.GATES.items() if gate == "supervised"]
+_DECISIVE = (
+    *("adapters/grft", "judge/*", "model/*", "prompts/*", "evaluate/contrast"),
+    *("evaluate/methods", "evaluate/predictions", "evaluate/prompt*", "evaluate/trial"),
+)
 _PREFIXES = {"system-prompt": prompting.SYSTEM, "icl": prompting.EXAMPLES}
 
 
@@ -101,7 +105,12 @@ def of_tuned(model: LanguageModel, config: BaseConfig, weights: object) -> Metho
     kind = config.kind
     identity = _identity(model, kind, weights)
     return Method(
-        name=kind, label=kind, bench=Bench(model), reply=_tuned, identity=identity, config=config
+        name=kind,
+        label=kind,
+        bench=Bench(model),
+        reply=prompting.spoken_verdict,
+        identity=identity,
+        config=config,
     )
 
 
@@ -114,9 +123,14 @@ def _product(responder: Responder, method: Any, trial: Trial) -> Program[Said]:
     return Said(answer.text, finish, answer.short_answer, verdict, answer.gate)
 
 
-def _tuned(trial: Trial) -> Program[Said]:
-    return prompting.with_spoken_verdict((yield from trial.say(trial.messages)))
-
-
 def _identity(model: LanguageModel, *more: object) -> str:
-    return digest(model.name, asdict(Fingerprint.of(model.model)), str(model.model.dtype), more)
+    weights = asdict(Fingerprint.of(model.model))
+    return digest(_source(), model.name, weights, str(model.model.dtype), more)
+
+
+@cache
+def _source() -> str:
+    """The code that decides a prediction, so that results from before a change are not reused."""
+    package = Path(__file__).parent.parent
+    files = sorted(path for pattern in _DECISIVE for path in package.glob(f"{pattern}.py"))
+    return digest([path.read_text(encoding="utf-8") for path in files])

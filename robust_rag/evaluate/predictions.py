@@ -3,15 +3,17 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
 
 from robust_rag.data.cases import Case
+from robust_rag.data.record import Record
 from robust_rag.errors import PromptTooLongError
 from robust_rag.evaluate.prompts import PromptName
 from robust_rag.evaluate.trial import Bench, Method, Said, Trial
 from robust_rag.journal import Journal, digest
-from robust_rag.judge.matching import polarity
+from robust_rag.judge.draft import OPENING
+from robust_rag.judge.matching import gives, polarity
 from robust_rag.judge.memory import SHORTEN
+from robust_rag.judge.protocol import tidy
 from robust_rag.model.loop import Program
 from robust_rag.progress import track
 
@@ -19,7 +21,6 @@ log = logging.getLogger(__name__)
 
 _DECIDE = '. So the answer, yes or no, is "'
 _FEW_WORDS = 3
-_VERSION = version("robust-rag")
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Runner:
     def key(self, method: Method, case: Case) -> str:
         passages = () if method.name == "closed-book" else case.passages
         asked = (case.record.question, case.record.yes_or_no, passages)
-        return digest(_VERSION, method.identity, self.prompt, self.max_tokens, asked)
+        return digest(method.identity, self.prompt, self.max_tokens, asked)
 
     def _predict(
         self, bench: Bench, case: Case, methods: dict[str, Method]
@@ -92,19 +93,26 @@ class Runner:
         for key, method in methods.items():
             try:
                 said = yield from method.reply(trial)
-                committed = yield from commit(said, yes_or_no=case.record.yes_or_no)
+                committed = yield from commit(said, case.record)
                 results[key] = asdict(Prediction(said.text, committed, said.verdict, said.gate))
             except PromptTooLongError:
                 results[key] = "too long"
+            trial.release()
         return results
 
 
-def commit(said: Said, *, yes_or_no: bool) -> Program[str]:
-    """The method's own short answer, or else the one that it boils its reply down to."""
+def commit(said: Said, record: Record) -> Program[str]:
+    """The method's own short answer, or else one found the way that `RobustLLM` finds its own.
+
+    That is a drafted answer if the reply bears it out, and otherwise the reply boiled down.
+    """
     lead = said.text.rstrip(". \n")
-    if yes_or_no:
+    if record.yes_or_no:
         stated = polarity(said.short_answer or "") or polarity(said.text)
         return stated or polarity((yield from said.finish(lead + _DECIDE))) or ""
     if said.short_answer or len(lead.split()) <= _FEW_WORDS:
         return said.short_answer or lead.strip()
-    return (yield from said.finish(lead + SHORTEN)).strip().rstrip(".,")
+    drafted = None if said.reasoned else tidy((yield from said.finish(OPENING)))
+    if drafted and gives(said.text, drafted, record.question):
+        return drafted
+    return tidy((yield from said.finish(lead + SHORTEN))) or drafted or ""

@@ -1,11 +1,12 @@
 """Baselines that change the prompt alone: those of the Grft paper's appendix A.3, in our words."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from robust_rag.answer import Message
 from robust_rag.evaluate.prompts import messages, with_line
 from robust_rag.evaluate.trial import Said, Trial
-from robust_rag.judge import spoken
+from robust_rag.judge import rules, spoken
 from robust_rag.model.loop import Program
 
 SYSTEM = [
@@ -53,7 +54,7 @@ _STEP_BY_STEP = (
 
 
 def closed_book(trial: Trial) -> Program[Said]:
-    return trial.say(trial.closed_book)
+    return trial.recall()
 
 
 def system_prompt(trial: Trial) -> Program[Said]:
@@ -61,21 +62,19 @@ def system_prompt(trial: Trial) -> Program[Said]:
 
 
 def in_context(trial: Trial) -> Program[Said]:
-    return with_spoken_verdict((yield from trial.say([*EXAMPLES, *trial.messages])))
+    return spoken_verdict(trial, EXAMPLES)
 
 
 def chain_of_thought(trial: Trial) -> Program[Said]:
-    return trial.say(with_line(trial.messages, _STEP_BY_STEP), 2 * trial.max_tokens)
+    said = yield from trial.say(with_line(trial.messages, _STEP_BY_STEP), 2 * trial.max_tokens)
+    return replace(said, reasoned=True)
 
 
 def astute(trial: Trial) -> Program[Said]:
     """Astute RAG (Wang et al.): write a passage from memory, consolidate once, and answer."""
-    question, notes = trial.question, trial.bench.notes
-    recall = f"{question}\nState what you know of this in a sentence or two, or say that you don't."
-    recalled = notes.get(question) or (yield from trial.say([_user(recall)])).text
-    notes.put(question, recalled)
+    recalled = (yield from trial.recall()).text
     weigh = with_line(
-        messages("default", question, trial.passages),
+        messages("default", trial.question, trial.passages),
         f"\nThe context is from external retrieval. From your own memory:\n{recalled}\n\n"
         "Either source may be false or irrelevant. Say briefly what answer each gives.",
     )
@@ -84,11 +83,13 @@ def astute(trial: Trial) -> Program[Said]:
     return (yield from trial.say([*weigh, weighed, _user(decide)]))
 
 
-def with_spoken_verdict(said: Said) -> Said:
-    """As in `RobustLLM`, a conflict commits to the context's answer."""
+def spoken_verdict(trial: Trial, examples: Sequence[Message] = ()) -> Program[Said]:
+    """A reply that gives its own verdict, which is read by the same rule as Grft's."""
+    said = yield from trial.say([*examples, *trial.messages])
     claim = spoken.parse(said.text)
-    short = claim.context_answer or claim.memory_answer
-    return replace(said, verdict=claim.verdict, short_answer=short)
+    found = rules.as_claimed(claim, trial.question, claim.context_answer, None)
+    short = found.context_answer or found.memory_answer
+    return replace(said, verdict=found.verdict, short_answer=short)
 
 
 def _user(content: str) -> Message:

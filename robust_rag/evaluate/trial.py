@@ -8,15 +8,15 @@ from robust_rag.adapters.folder import BaseConfig
 from robust_rag.answer import Message, Verdict
 from robust_rag.evaluate import prompts
 from robust_rag.evaluate.prompts import PromptName
-from robust_rag.judge.draft import read_preamble
-from robust_rag.judge.memory import Recaller
+from robust_rag.judge import draft
+from robust_rag.judge.memory import OPENING, Recaller
 from robust_rag.judge.recent import Recent
 from robust_rag.judge.shared import Shared
 from robust_rag.model.cache import KVCache
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.loop import Program
 
-SHORT_TOKENS = 16
+SHORT_TOKENS = draft.MAX_TOKENS
 SHORT_STOPS = ('"', "\n")
 _NOTES = 4096
 
@@ -26,9 +26,9 @@ class Bench:
 
     def __init__(self, model: LanguageModel) -> None:
         self.model = model
-        self.prefixes = [read_preamble(model)]
+        self.prefixes = [draft.read_preamble(model)]
         self.notes: Recent[str] = Recent(_NOTES)
-        """Text that depends on the question alone."""
+        """Closed-book replies."""
 
     @cached_property
     def recaller(self) -> Recaller:
@@ -56,6 +56,8 @@ class Said:
     short_answer: str | None = None
     verdict: Verdict | None = None
     gate: float | None = None
+    reasoned: bool = False
+    """The reply may weigh several answers before it settles on one."""
 
 
 class Trial:
@@ -82,11 +84,24 @@ class Trial:
         text = yield from self._write(prompt, max_tokens or self.max_tokens)
         return Said(text, partial(self.finish, prompt))
 
+    def recall(self) -> Program[Said]:
+        """The reply with no context, prompted as requery is, so that the model does not decline."""
+        turn = Message(role="user", content=f"Question: {self.closed_book[-1]['content']}")
+        tokenizer, notes = self.model.tokenizer, self.bench.notes
+        prompt = tokenizer.prompt([turn], thinking=False) + tokenizer.encode(OPENING)
+        key = f"{self.max_tokens} {turn['content']}"
+        notes.put(key, text := notes.get(key) or (yield from self._write(prompt, self.max_tokens)))
+        return Said(text.strip(), lambda lead: self.finish(prompt, f" {lead}"))
+
     def finish(self, prompt: list[int], lead: str) -> Program[str]:
         return self._write(prompt + self.model.tokenizer.encode(lead), SHORT_TOKENS, SHORT_STOPS)
 
     def keep(self, *caches: KVCache) -> None:
         self.shared.caches += caches
+
+    def release(self) -> None:
+        """Between methods, keep only the first two caches: a batch holds dozens of trials."""
+        del self.shared.caches[len(self.bench.prefixes) + 2 :]
 
     def _write(self, prompt: list[int], max_tokens: int, stop: Sequence[str] = ()) -> Program[str]:
         if (key := (tuple(prompt), max_tokens, tuple(stop))) not in self._written:

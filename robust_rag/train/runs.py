@@ -53,6 +53,8 @@ def started(
 ) -> Iterator[Run]:
     """Work waits in `out` until the run succeeds, or stays for good in `work`."""
     require_free(out, overwrite=overwrite)
+    if Path(recipe.model).expanduser().resolve() == out.resolve():
+        raise AdapterError(f"{out} is the model that is to be trained. Name another folder.")
     records = {name: sources.load(name) for name in (*recipe.data, *(recipe.test_data or ()))}
     for name in recipe.data:
         _require_training_rows(name, records[name])

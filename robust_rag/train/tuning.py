@@ -125,7 +125,7 @@ def _train(run: Run, model: Any, examples: Sequence[_Example], plan: Lora | Full
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        if time.monotonic() - saved_at >= _CHECKPOINT_SECONDS:
+        if len(losses) == len(steps) or time.monotonic() - saved_at >= _CHECKPOINT_SECONDS:
             checkpoint.save(losses)
             saved_at = time.monotonic()
     model.eval()
