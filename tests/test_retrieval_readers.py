@@ -117,6 +117,31 @@ def test_html_gives_what_a_reader_sees():
     assert passage == ("Bees & wasps", "a.html", "Bees dance.\n\nLegs\nSix\nWings | 4")
 
 
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ("<title>T</title><style>p {}</style><main>A<p hidden>No.</p></main>", "A"),
+        ("<html><body><p>A</p></body></html><p>B</p>", "A\n\nB"),
+        ("<body hidden><div hidden=until-found>A</div>", "A"),
+        ("<p>A<svg></svg>\x1b 10<sup>6\x1b</sup>", "A 10^6"),
+        ("<p>The 21<sup>st</sup>, in 1990<sup><a>3</a></sup>", "The 21st, in 1990^3"),
+        ("<p>Pay <del>10</del><ins>8</ins>.", "Pay ~~10~~8."),
+        ("<ol start=5><li>A</ol>", "5. A"),
+        ("<center>A</center><center>B</center><select><option>1<option>2", "A\nB\n1\n2"),
+        ("<table><tr><th><p>A</p><th><p>B</p><tr><td><td>7</table>", "A | B\n| 7"),
+        ("<table><tr><td>A<br>B<td>C<br>D</table>", "A\nB | C\nD"),
+    ],
+)
+def test_html_keeps_all_its_text_in_order_and_its_numbers_apart(html, text):
+    assert read("a.html", html)[0].text == text
+
+
+def test_one_wide_cell_does_not_widen_every_row():
+    html = f"<table><tr><td>{'word ' * 500}<td>x{'<tr><td>a<td>b' * 500}</table>"
+    [document] = prose.read_html(io.BytesIO(html.encode()), "a.html")
+    assert len(document.text) < len(html)
+
+
 def test_html_text_under_many_unclosed_tags_is_kept():
     assert read("a.html", "<font>" * 300 + "Deep.")[0].text == "Deep."
 

@@ -8,16 +8,12 @@ from pathlib import PurePosixPath
 from typing import BinaryIO
 
 import charset_normalizer
-import lxml.etree
-import lxml.html
-from inscriptis.css_profiles import CSS_PROFILES
-from inscriptis.html_engine import Inscriptis
-from inscriptis.model.config import ParserConfig
 from markdown_it import MarkdownIt
 from w3lib.encoding import html_body_declared_encoding
 
 from robust_rag.errors import DocumentError
 from robust_rag.retrieval.chunks import Document
+from robust_rag.retrieval.webpage import title_and_text
 
 SIZE_LIMIT = 64 * 2**20
 """The most that is held in memory as one document."""
@@ -26,13 +22,6 @@ _OPENING = 10_000  # characters in which a Markdown title is looked for
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)---[ \t]*\n", re.DOTALL)
 _TITLE_FIELD = re.compile(r"""^title: *(["']?)(\w.*?)\1 *$""", re.MULTILINE | re.IGNORECASE)
 _INLINE_FILE = re.compile(r"data:[\w/+.-]{1,60};base64,[A-Za-z0-9+/=]+")
-_NOT_CONTENT = "//nav | //noscript | //template | //svg | //body//*[@hidden]"
-_BLOCKS = ("section", "dt", "dd", "details", "summary", "caption", "hr")  # inscriptis lacks these
-# The default profile puts spaces around a <span>, even inside a word.
-_LAYOUT = ParserConfig(
-    css=CSS_PROFILES["strict"] | dict.fromkeys(_BLOCKS, CSS_PROFILES["strict"]["div"]),
-    table_cell_separator=" | ",
-)
 
 
 def read_text(file: BinaryIO, name: str) -> Iterator[Document]:
@@ -47,18 +36,8 @@ def read_markdown(file: BinaryIO, name: str) -> Iterator[Document]:
 
 def read_html(file: BinaryIO, name: str) -> Iterator[Document]:
     data = _whole(file)
-    text = _decode(data, html_body_declared_encoding(data))
-    # Without `huge_tree`, text below 256 unclosed tags is dropped.
-    parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True)
-    try:
-        page = lxml.html.document_fromstring(text.encode(), parser)
-    except lxml.etree.ParserError:  # not one element
-        return
-    for element in page.xpath(_NOT_CONTENT):
-        element.drop_tree()
-    titles = (page.xpath(f"normalize-space(//{tag})") for tag in ("title", "h1"))
-    title = next(filter(None, titles), PurePosixPath(name).stem)
-    yield Document(title, name, Inscriptis(page, _LAYOUT).get_text())
+    title, text = title_and_text(_decode(data, html_body_declared_encoding(data)))
+    yield Document(title or PurePosixPath(name).stem, name, text)
 
 
 def _whole(file: BinaryIO) -> bytes:
