@@ -94,6 +94,8 @@ class Wiki(BaseHTTPRequestHandler):
             return {"error": {"code": "request_too_long", "info": "Search request is too long."}}
         words = set(params["srsearch"].lower().split())
         articles = self.server.articles.items()
+        if params.get("srwhat") != "text":  # as MediaWiki's built-in search engine does
+            articles = [(title, title) for title, _ in articles]
         titles = [t for t, text in articles if words & set(re.findall(r"\w+", str(text).lower()))]
         start = int(params.get("sroffset", 0))
         end = start + int(params["srlimit"])

@@ -107,6 +107,7 @@ class Wikipedia:
         replies = self._client.query(
             list="search",
             srsearch=words,
+            srwhat="text",  # by default, a wiki without CirrusSearch searches titles alone
             srnamespace=0,
             srlimit=2 * wanted,
             srprop="",
