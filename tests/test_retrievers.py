@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+from langchain_core.runnables import ConfigurableField
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.llms import robust_rag as llamaindex
 from retrieval_fakes import CONTACT, FRANCE, QUESTION, Words, serve_wiki, write
@@ -39,6 +40,15 @@ def test_langchain_documents_reach_the_answer_with_their_source(retriever, scrip
     reply = langchain.RobustLLM(core=scripted_llm()).invoke(QUESTION, context=[document])
     [passage] = reply.response_metadata["robust_rag"]["passages"]
     assert passage["source"] == document.metadata["source"] and "France" in passage["source"]
+
+
+def test_a_configured_langchain_retriever_searches_the_same_place(retriever, monkeypatch):
+    monkeypatch.delenv("ROBUST_RAG_CONTACT", raising=False)  # a default client cannot be built
+    search = retriever(langchain, k=1)
+    configurable = search.configurable_fields(k=ConfigurableField(id="k"))
+    assert configurable.invoke(QUESTION, {"configurable": {"k": 2}}) == search.invoke(QUESTION, k=2)
+    with pytest.raises(InputError, match="both core="):
+        retriever(langchain, core=search.core)
 
 
 def test_llamaindex_nodes_reach_the_answer_with_their_source(retriever, scripted_llm):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from typing import Any
 
 from langchain_core.callbacks import (
@@ -10,21 +11,29 @@ from langchain_core.callbacks import (
 )
 from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
-from pydantic import PrivateAttr
+from pydantic import Field
 
+from robust_rag.errors import InputError
 from robust_rag.retrieval.hits import DEFAULT_K, Retriever, check_count
 
 
 class _Retriever(BaseRetriever):
     k: int = DEFAULT_K
     """How many documents to return. A call may set its own: `invoke(question, k=2)`."""
-    _core: Retriever = PrivateAttr()
+    core: Retriever = Field(exclude=True)
+    """What searches. `configurable_fields` builds a new retriever from the fields alone."""
 
-    def __init__(self, kwargs: dict[str, Any]) -> None:
-        """Takes LangChain's own arguments out of `kwargs`, which leaves the core's."""
+    def __init__(
+        self, make: Callable[..., Retriever], first: object, kwargs: dict[str, Any]
+    ) -> None:
+        """`make` is given `first` and the arguments that are not LangChain's own."""
         check_count("k", kwargs.get("k", DEFAULT_K))
-        names = kwargs.keys() & type(self).model_fields.keys()
-        super().__init__(**{name: kwargs.pop(name) for name in names})
+        own = {name: kwargs.pop(name) for name in kwargs.keys() & type(self).model_fields.keys()}
+        if own.get("core") is None:
+            own["core"] = make(first, **kwargs)
+        elif first is not None or kwargs:
+            raise InputError("Got both core= and settings; a shared core has its own.")
+        super().__init__(**own)
 
     def _get_relevant_documents(
         self, query: str, *, run_manager: CallbackManagerForRetrieverRun, k: int | None = None
@@ -39,7 +48,7 @@ class _Retriever(BaseRetriever):
     def _search(self, query: str, k: int | None) -> list[Document]:
         return [
             Document(h.text, metadata={"title": h.title, "source": h.source, "score": h.score})
-            for h in self._core.search(query, self.k if k is None else k)
+            for h in self.core.search(query, self.k if k is None else k)
         ]
 
 
@@ -49,11 +58,12 @@ class IndexRetriever(_Retriever):
     It takes `k` and LangChain's own arguments beside those of `robust_rag.retrieval.index.Index`.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], **kwargs: Any) -> None:
+    def __init__(self, folder: str | os.PathLike[str] | None = None, **kwargs: Any) -> None:
         from robust_rag.retrieval.index import Index  # imports FAISS
 
-        super().__init__(kwargs)
-        self._core = Index(folder, **kwargs)
+        if folder is None and kwargs.get("core") is None:
+            raise InputError("Give the index's folder.")
+        super().__init__(Index, folder, kwargs)
 
 
 class WikipediaRetriever(_Retriever):
@@ -66,5 +76,4 @@ class WikipediaRetriever(_Retriever):
     def __init__(self, contact: str | None = None, **kwargs: Any) -> None:
         from robust_rag.retrieval.wikipedia import Wikipedia  # imports FAISS
 
-        super().__init__(kwargs)
-        self._core = Wikipedia(contact, **kwargs)
+        super().__init__(Wikipedia, contact, kwargs)

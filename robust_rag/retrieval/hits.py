@@ -1,7 +1,7 @@
 """What every retriever takes and gives. This module is quick to import."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from robust_rag.answer import Passage
 from robust_rag.errors import InputError
@@ -26,6 +26,7 @@ class Hit(Passage):
         return Passage(with_title(self.title, self.text), self.source)
 
 
+@runtime_checkable
 class Retriever(Protocol):
     def search(self, question: str, k: int = DEFAULT_K) -> list[Hit]:
         """Up to k passages, best first."""
