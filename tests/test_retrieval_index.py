@@ -132,6 +132,15 @@ def test_hidden_files_links_pipes_and_indexes_are_not_read_unless_named(docs):
     assert texts("docs/index") == ["B.", BEES, "C.", FRANCE]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_what_is_named_beside_its_folder_is_not_reported_as_passed_over(docs, caplog, order):
+    write(Path(), {"docs/.a.txt": "A.", "b.txt": "B.", "more/c.txt": "C."})
+    (docs / "b.txt").symlink_to("../b.txt")
+    (docs / "more").symlink_to("../more")
+    report = build(["docs", "docs/.a.txt", "docs/b.txt", "docs/more"][::order])
+    assert (report.added, report.skipped) == (5, {}) and "Left out" not in caplog.text
+
+
 def test_a_file_name_that_is_not_unicode_is_indexed_once(docs):
     write(docs, {os.fsdecode(b"caf\xe9.txt"): "Coffee."})
     assert (build().added, build().unchanged) == (3, 3)

@@ -24,13 +24,14 @@ class Found:
 
 def discover(paths: Iterable[str | os.PathLike[str]]) -> Found:
     """What is named is taken. Inside a folder, what is hidden, linked or an index is not."""
-    found = Found()
+    found, paths = Found(), list(paths)
+    named = {Path(given).expanduser().absolute() for given in paths}
     for given in paths:
         path = Path(given).expanduser()
         if not os.fspath(given) or not path.exists():  # "" would mean the working folder
             raise InputError(f"'{one_line(os.fspath(given))}' does not exist.")
         if path.is_dir():
-            _walk(path, found)
+            _walk(path, named, found)
         elif path.suffix.lower() in READERS:
             _take(path, found)
         else:
@@ -38,15 +39,19 @@ def discover(paths: Iterable[str | os.PathLike[str]]) -> Found:
     return found
 
 
-def _walk(top: Path, found: Found) -> None:
+def _walk(top: Path, named: set[Path], found: Found) -> None:
     waiting = [top]
     while waiting:
         path = waiting.pop()
         try:
-            if path is not top and path.name.startswith("."):
-                found.left_out["hidden"] += 1
-            elif path is not top and path.is_symlink():
-                found.skipped[path.as_posix()] = "a symbolic link; name it to index its target"
+            hidden = path.name.startswith(".")
+            if path is not top and (hidden or path.is_symlink()):
+                if path.absolute() in named:
+                    continue  # it is taken in its own turn
+                if hidden:
+                    found.left_out["hidden"] += 1
+                else:
+                    found.skipped[path.as_posix()] = "a symbolic link; name it to index its target"
             elif path.is_dir():
                 waiting += [] if is_index(path) else sorted(path.iterdir(), reverse=True)
             elif path.suffix.lower() in READERS:
@@ -60,6 +65,5 @@ def _walk(top: Path, found: Found) -> None:
 def _take(path: Path, found: Found) -> None:
     if path.is_file():
         found.files.setdefault(path.resolve(), path)
-        found.skipped.pop(path.as_posix(), None)
     else:  # a pipe would be waited on for ever
         found.skipped[path.as_posix()] = "not a regular file"
