@@ -87,10 +87,20 @@ def test_a_renamed_file_or_a_moved_index_makes_no_duplicates(docs):
     assert texts("deep/index") == [BEES, FRANCE]
 
 
+def test_files_that_move_and_leave_a_link_behind_are_replaced(docs):
+    build()
+    docs.symlink_to(docs.rename("elsewhere"))
+    build(write(docs, {"france.txt": b"caf\xe9"}))
+    assert texts() == [BEES, FRANCE]
+    build(write(docs, {"france.txt": "Paris."}))
+    assert texts() == [BEES, "Paris."]
+
+
 def test_deleted_files_stay_until_pruned_even_to_an_empty_index(docs, caplog):
     build()
     (docs / "france.txt").unlink()
     assert build().passages == 2 and "--prune" in caplog.text
+    assert str((docs / "france.txt").resolve()) in caplog.text
     assert build(prune=True).removed == 1 and texts() == [BEES]
     shutil.rmtree(docs / "nature")
     assert build(prune=True).passages == 0 and texts() == []

@@ -18,7 +18,7 @@ from robust_rag.retrieval.dense import Embedder, load_embedder
 from robust_rag.retrieval.discovery import Found, discover
 from robust_rag.retrieval.folder import PASSAGES, UNFINISHED, VECTORS, Config, IndexedFile
 from robust_rag.retrieval.hits import DEFAULT_EMBEDDER, EXACT_LIMIT, check_count
-from robust_rag.retrieval.intake import is_gone, take_in
+from robust_rag.retrieval.intake import file_path, is_gone, take_in
 from robust_rag.retrieval.passages import from_line, write_passages
 from robust_rag.retrieval.readers import READERS
 from robust_rag.retrieval.text import one_line
@@ -77,7 +77,11 @@ def build_index(
         _tell(Found(skipped=intake.skipped))
         gone = {f.path for f in indexed if is_gone(f.path, folder)} - intake.outdated
         if gone and not prune:
-            log.warning("Indexed files that no longer exist: %d. --prune removes them.", len(gone))
+            log.warning(
+                "Indexed files that no longer exist: %d, such as %s. --prune removes them.",
+                len(gone),
+                one_line(file_path(min(gone), folder)),
+            )
         dropped = intake.outdated | gone if prune else intake.outdated
         limit = (old.exact_limit if old else EXACT_LIMIT) if exact_limit is None else exact_limit
         if intake.added or dropped or (old and limit != old.exact_limit):

@@ -34,10 +34,15 @@ def file_key(real: Path, folder: Path) -> str:
     return quote(os.fsencode(path.as_posix()))
 
 
+def file_path(key: str, folder: Path) -> Path:
+    """Where the file with this key is now, through any links that have been made since."""
+    return Path(os.path.realpath(folder / os.fsdecode(unquote_to_bytes(key))))
+
+
 def is_gone(key: str, folder: Path) -> bool:
     """A file that merely cannot be reached is not gone."""
     try:
-        (folder / os.fsdecode(unquote_to_bytes(key))).stat()
+        file_path(key, folder).stat()
     except OSError as error:
         return isinstance(error, FileNotFoundError | NotADirectoryError)
     return False
@@ -52,6 +57,7 @@ def take_in(
 ) -> Intake:
     """Write the passages of new and changed files to `out`: of each file, all or none."""
     intake, known = Intake(), {file.path: file.sha256 for file in indexed}
+    unreadable: set[Path] = set()
     total = sum(real.stat().st_size for real in files if real.is_file())
     with tqdm(desc="Reading", total=total, unit="B", unit_scale=True, disable=None) as bar:
         for real, shown in files.items():
@@ -69,6 +75,7 @@ def take_in(
                         count += 1
             except DocumentError as error:
                 out.truncate(out.seek(start))
+                unreadable.add(real)
                 kept = "; its earlier passages stay" if key in known else ""
                 intake.skipped[shown.as_posix()] = f"{error}{kept}"
                 continue
@@ -80,6 +87,10 @@ def take_in(
     contents = {file.sha256 for file in intake.added}
     moved = (f.path for f in indexed if f.sha256 in contents and is_gone(f.path, folder))
     intake.outdated.update(moved)
+    # A file that has moved and left a link behind has just been read under another key.
+    read = files.keys() - unreadable
+    others = known.keys() - {file_key(real, folder) for real in files}
+    intake.outdated.update(key for key in others if file_path(key, folder) in read)
     return intake
 
 
