@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from retrieval_fakes import FRANCE, QUESTION, Words, write
 
 from robust_rag.errors import InputError, ModelError, SearchIndexError
-from robust_rag.retrieval import embedding, folder, vectors
+from robust_rag.retrieval import dense, embedding, folder, vectors
 from robust_rag.retrieval import index as index_module
 from robust_rag.retrieval.build import build_index
 from robust_rag.retrieval.index import Index
@@ -195,6 +195,14 @@ def test_vectors_keep_their_order_through_batches_sorted_by_length(tmp_path, mon
     given = [f"w{n} " + "word " * (n % 7) for n in range(320)]
     files = embedding.embed(given, len(given), Words(), tmp_path)
     assert np.array_equal(np.concatenate([*embedding.load(files, 256)]), Words().documents(given))
+
+
+def test_the_embedder_may_be_a_path_but_not_another_librarys_object(monkeypatch):
+    monkeypatch.setattr(dense, "Encoder", Words)
+    build(embedder=Path("~/model"))
+    assert folder.read_config(Path("index")).embedder.name == str(Path.home() / "model")
+    with pytest.raises(InputError, match="embedder is of type object"):
+        Index("index", embedder=object()).search(QUESTION)
 
 
 def test_a_broken_model_is_refused():

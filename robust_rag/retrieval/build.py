@@ -14,7 +14,7 @@ import numpy as np
 from robust_rag.errors import InputError
 from robust_rag.retrieval import embedding, vectors
 from robust_rag.retrieval import folder as layout
-from robust_rag.retrieval.dense import Embedder, load_embedder
+from robust_rag.retrieval.dense import Embedder, EmbedderLike, load_embedder
 from robust_rag.retrieval.discovery import Found, discover
 from robust_rag.retrieval.folder import PASSAGES, UNFINISHED, VECTORS, Config, IndexedFile
 from robust_rag.retrieval.hits import DEFAULT_EMBEDDER, EXACT_LIMIT, check_count
@@ -46,7 +46,7 @@ def build_index(
     paths: StrPath | Iterable[StrPath],
     folder: StrPath,
     *,
-    embedder: str | Embedder | None = None,
+    embedder: EmbedderLike | None = None,
     prune: bool = False,
     exact_limit: int | None = None,
 ) -> Report:
@@ -56,7 +56,7 @@ def build_index(
     in one step at the end, and a run that is interrupted resumes when it is repeated.
 
     Args:
-        embedder: A sentence-transformers model. By default, the one that the index has.
+        embedder: A sentence-transformers model's Hub id or folder. By default, the index's own.
         prune: Also remove the passages of files that no longer exist.
         exact_limit: The most passages to search exactly. The index remembers it.
     """
@@ -108,7 +108,7 @@ def _tell(found: Found) -> None:
         log.warning("Left out: %s.", one_line(kinds))
 
 
-def _embedder(wanted: str | Embedder | None, old: Config | None) -> Embedder:
+def _embedder(wanted: EmbedderLike | None, old: Config | None) -> Embedder:
     embedder = load_embedder(wanted or (old.embedder.name if old else DEFAULT_EMBEDDER))
     if old:
         embedding.require_same(embedder, old.embedder)

@@ -1,21 +1,23 @@
 """Sentence embeddings, and exact search over them with FAISS."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from robust_rag.errors import ModelError
+from robust_rag.errors import InputError, ModelError
 
 Vectors = NDArray[np.float32]
 
 _DOCUMENT_PROMPTS = ("document", "passage", "corpus")  # the names that `encode_document` tries
 
 
+@runtime_checkable
 class Embedder(Protocol):
     """What a retriever needs of an embedding model. Vectors are float32 rows of length 1."""
 
@@ -28,6 +30,10 @@ class Embedder(Protocol):
 
     def fits(self, texts: Sequence[str]) -> list[bool]:
         """Whether the model reads each document to its end."""
+
+
+EmbedderLike: TypeAlias = str | os.PathLike[str] | Embedder
+"""A sentence-transformers model's Hub id or folder, or an `Embedder`."""
 
 
 class Encoder:
@@ -72,9 +78,15 @@ class Encoder:
         return np.asarray(vectors, dtype=np.float32)
 
 
-def load_embedder(embedder: str | Embedder) -> Embedder:
-    """The sentence-transformers model at a Hub id or folder, or the one given."""
-    return Encoder(embedder) if isinstance(embedder, str) else embedder
+def load_embedder(embedder: EmbedderLike) -> Embedder:
+    if isinstance(embedder, str | os.PathLike):
+        return Encoder(os.path.expanduser(embedder))  # noqa: PTH111 (a Hub id is not a path)
+    if not isinstance(embedder, Embedder):
+        raise InputError(
+            f"embedder is of type {type(embedder).__name__}; give a sentence-transformers model's "
+            "Hub id or folder, or a robust_rag.retrieval.dense.Embedder."
+        )
+    return embedder
 
 
 def nearest(queries: Vectors, corpus: Vectors, k: int) -> list[list[int]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from robust_rag.errors import InputError, SearchIndexError
 from robust_rag.retrieval import embedding, vectors
-from robust_rag.retrieval.dense import Embedder, load_embedder
+from robust_rag.retrieval.dense import Embedder, EmbedderLike, load_embedder
 from robust_rag.retrieval.folder import VECTORS, check_sizes, damaged, data_folder, read_config
 from robust_rag.retrieval.hits import DEFAULT_K, Hit, check_count, checked_question
 from robust_rag.retrieval.passages import Passages
@@ -18,7 +18,7 @@ class Index:
 
     Args:
         folder: Where `build_index` or `robust-rag index` wrote it.
-        embedder: The embedding model that made it, if that has moved or is already loaded.
+        embedder: The embedding model that made it, if that has moved, or an `Embedder` to share.
             Otherwise the one that the index names is loaded at the first search.
         probes: How many lists of a compressed index to search. More is slower and misses less.
     """
@@ -27,7 +27,7 @@ class Index:
         self,
         folder: str | os.PathLike[str],
         *,
-        embedder: str | Embedder | None = None,
+        embedder: EmbedderLike | None = None,
         probes: int | None = None,
     ) -> None:
         if probes is not None:

@@ -12,7 +12,7 @@ import pooch
 
 from robust_rag.errors import InputError, WikipediaError
 from robust_rag.retrieval.chunks import Document, split
-from robust_rag.retrieval.dense import Embedder, load_embedder
+from robust_rag.retrieval.dense import EmbedderLike, load_embedder
 from robust_rag.retrieval.embedding import checked
 from robust_rag.retrieval.hits import (
     DEFAULT_EMBEDDER,
@@ -58,7 +58,7 @@ class Wikipedia:
         wiki: str = "en",
         full_text: bool = False,
         articles: int = 5,
-        embedder: str | Embedder | None = None,
+        embedder: EmbedderLike | None = None,
         cache: str | os.PathLike[str] | None = None,
         cache_days: float = CACHE_DAYS,
         timeout: float = 10,
