@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from retrieval_fakes import FRANCE, QUESTION, Words, write
 
 from robust_rag.errors import InputError, ModelError, SearchIndexError
-from robust_rag.retrieval import embedding, folder, vectors
+from robust_rag.retrieval import dense, embedding, folder, vectors
 from robust_rag.retrieval import index as index_module
 from robust_rag.retrieval.build import build_index
 from robust_rag.retrieval.index import Index
@@ -87,10 +87,20 @@ def test_a_renamed_file_or_a_moved_index_makes_no_duplicates(docs):
     assert texts("deep/index") == [BEES, FRANCE]
 
 
+def test_files_that_move_and_leave_a_link_behind_are_replaced(docs):
+    build()
+    docs.symlink_to(docs.rename("elsewhere"))
+    build(write(docs, {"france.txt": b"caf\xe9"}))
+    assert texts() == [BEES, FRANCE]
+    build(write(docs, {"france.txt": "Paris."}))
+    assert texts() == [BEES, "Paris."]
+
+
 def test_deleted_files_stay_until_pruned_even_to_an_empty_index(docs, caplog):
     build()
     (docs / "france.txt").unlink()
     assert build().passages == 2 and "--prune" in caplog.text
+    assert str((docs / "france.txt").resolve()) in caplog.text
     assert build(prune=True).removed == 1 and texts() == [BEES]
     shutil.rmtree(docs / "nature")
     assert build(prune=True).passages == 0 and texts() == []
@@ -130,6 +140,15 @@ def test_hidden_files_links_pipes_and_indexes_are_not_read_unless_named(docs):
         assert texts("docs/index") == [BEES, FRANCE]
     build(["docs/.git", "docs/link.txt"], "docs/index")
     assert texts("docs/index") == ["B.", BEES, "C.", FRANCE]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_what_is_named_beside_its_folder_is_not_reported_as_passed_over(docs, caplog, order):
+    write(Path(), {"docs/.a.txt": "A.", "b.txt": "B.", "more/c.txt": "C."})
+    (docs / "b.txt").symlink_to("../b.txt")
+    (docs / "more").symlink_to("../more")
+    report = build(["docs", "docs/.a.txt", "docs/b.txt", "docs/more"][::order])
+    assert (report.added, report.skipped) == (5, {}) and "Left out" not in caplog.text
 
 
 def test_a_file_name_that_is_not_unicode_is_indexed_once(docs):
@@ -176,6 +195,14 @@ def test_vectors_keep_their_order_through_batches_sorted_by_length(tmp_path, mon
     given = [f"w{n} " + "word " * (n % 7) for n in range(320)]
     files = embedding.embed(given, len(given), Words(), tmp_path)
     assert np.array_equal(np.concatenate([*embedding.load(files, 256)]), Words().documents(given))
+
+
+def test_the_embedder_may_be_a_path_but_not_another_librarys_object(monkeypatch):
+    monkeypatch.setattr(dense, "Encoder", Words)
+    build(embedder=Path("~/model"))
+    assert folder.read_config(Path("index")).embedder.name == str(Path.home() / "model")
+    with pytest.raises(InputError, match="embedder is of type object"):
+        Index("index", embedder=object()).search(QUESTION)
 
 
 def test_a_broken_model_is_refused():

@@ -14,11 +14,11 @@ import numpy as np
 from robust_rag.errors import InputError
 from robust_rag.retrieval import embedding, vectors
 from robust_rag.retrieval import folder as layout
-from robust_rag.retrieval.dense import Embedder, load_embedder
+from robust_rag.retrieval.dense import Embedder, EmbedderLike, load_embedder
 from robust_rag.retrieval.discovery import Found, discover
 from robust_rag.retrieval.folder import PASSAGES, UNFINISHED, VECTORS, Config, IndexedFile
 from robust_rag.retrieval.hits import DEFAULT_EMBEDDER, EXACT_LIMIT, check_count
-from robust_rag.retrieval.intake import is_gone, take_in
+from robust_rag.retrieval.intake import file_path, is_gone, take_in
 from robust_rag.retrieval.passages import from_line, write_passages
 from robust_rag.retrieval.readers import READERS
 from robust_rag.retrieval.text import one_line
@@ -46,7 +46,7 @@ def build_index(
     paths: StrPath | Iterable[StrPath],
     folder: StrPath,
     *,
-    embedder: str | Embedder | None = None,
+    embedder: EmbedderLike | None = None,
     prune: bool = False,
     exact_limit: int | None = None,
 ) -> Report:
@@ -56,7 +56,7 @@ def build_index(
     in one step at the end, and a run that is interrupted resumes when it is repeated.
 
     Args:
-        embedder: A sentence-transformers model. By default, the one that the index has.
+        embedder: A sentence-transformers model's Hub id or folder. By default, the index's own.
         prune: Also remove the passages of files that no longer exist.
         exact_limit: The most passages to search exactly. The index remembers it.
     """
@@ -77,7 +77,11 @@ def build_index(
         _tell(Found(skipped=intake.skipped))
         gone = {f.path for f in indexed if is_gone(f.path, folder)} - intake.outdated
         if gone and not prune:
-            log.warning("Indexed files that no longer exist: %d. --prune removes them.", len(gone))
+            log.warning(
+                "Indexed files that no longer exist: %d, such as %s. --prune removes them.",
+                len(gone),
+                one_line(file_path(min(gone), folder)),
+            )
         dropped = intake.outdated | gone if prune else intake.outdated
         limit = (old.exact_limit if old else EXACT_LIMIT) if exact_limit is None else exact_limit
         if intake.added or dropped or (old and limit != old.exact_limit):
@@ -104,7 +108,7 @@ def _tell(found: Found) -> None:
         log.warning("Left out: %s.", one_line(kinds))
 
 
-def _embedder(wanted: str | Embedder | None, old: Config | None) -> Embedder:
+def _embedder(wanted: EmbedderLike | None, old: Config | None) -> Embedder:
     embedder = load_embedder(wanted or (old.embedder.name if old else DEFAULT_EMBEDDER))
     if old:
         embedding.require_same(embedder, old.embedder)
