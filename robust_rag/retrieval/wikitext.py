@@ -10,9 +10,10 @@ from mwparserfromhell.wikicode import Wikicode
 
 _HEADING = re.compile(r"^(={2,6})([^=\n].*)\1[ \t]*$", re.MULTILINE)
 _APPENDICES = frozenset(
-    {"references", "notes", "footnotes", "citations", "sources", "notes and references"}
+    {"references", "footnotes", "citations", "notes and references"}
     | {"see also", "further reading", "external links"}
 )
+_CLOSING_APPENDICES = frozenset({"notes", "sources"})  # earlier on, a scale's or a river's
 _DISAMBIGUATION = re.compile(
     r"\{\{\s*(?:disambig|dab|hndis|geodis|(?!italic)(?:\w+ )?disambiguation)\s*[|}]", re.IGNORECASE
 )
@@ -21,6 +22,8 @@ _NOT_PROSE_LINKS = frozenset({"file", "image", "category"})
 _MEDIA = re.compile(r":.*\.(?:jpe?g|png|gif|svg|tiff?|og[gv]|webm)$", re.IGNORECASE)
 _LANGUAGE = re.compile(r"[a-z]{2,3}(?:-[a-z]+)*:\S")
 _LEFT_OVER = re.compile(r"'{2,5}|__[A-Z]+__")
+_POSSESSIVE = re.compile(r"(?<!')''([^'\n]++)'''(?=s\b)")  # italics, and then an apostrophe
+_ORDINALS = frozenset({"st", "nd", "rd", "th"})
 _EMPTIED = re.compile(r" ?\([ ,;]*+\)|(?<=\()[ ,;]++")  # brackets that held only templates
 
 # Templates cannot be expanded without the wiki. These stand for words in mid-sentence.
@@ -29,6 +32,18 @@ _FIRST_ARGUMENT = frozenset({"nihongo", "abbr", "ill"})
 _QUANTITIES = frozenset({"convert", "cvt"})
 _RANGES = frozenset({"to", "and", "or", "by", "x", "-", "–"})
 _DATES = re.compile(r"(?:birth|death|start|end) date(?: and age)?")
+_FRACTION = (" 1/{}", " {}/{}", " {} {}/{}")
+_FORMS = {  # by the number of arguments
+    **dict.fromkeys(("frac", "sfrac", "fraction"), _FRACTION),
+    **dict.fromkeys(("circa", "c."), ("c. {}", "c. {} – c. {}")),
+    **dict.fromkeys(("us$", "usd"), ("US${}",)),
+    **dict.fromkeys(("e", "x10^"), ("×10^{}",)),
+    "gbp": ("£{}",),
+    "eur": ("€{}",),
+    "sup": ("^{}",),
+    "sub": ("{}",),
+    "as of": ("As of {}",),
+}
 _SIGNS = {"ndash": "–", "mdash": "—", "snd": " – ", "spaced ndash": " – ", "nbsp": " ", "'s": "'s"}
 
 
@@ -37,11 +52,12 @@ def article_text(markup: str, namespaces: Set[str] = frozenset()) -> str:
 
     `namespaces` holds the wiki's own words for "file" and "category", in lower case.
     """
-    if _DISAMBIGUATION.search(markup):
-        return ""
     # One unbalanced '' would otherwise leave the whole tag or table around it unparsed.
     code = mwparserfromhell.parse(markup, skip_style_tags=True)
-    text = _LEFT_OVER.sub("", _words(code, _NOT_PROSE_LINKS | namespaces))
+    if any(_DISAMBIGUATION.match(str(template)) for template in code.ifilter_templates(False)):
+        return ""
+    text = _POSSESSIVE.sub(r"\1'", _words(code, _NOT_PROSE_LINKS | namespaces))
+    text = _LEFT_OVER.sub("", text)
     return _without_appendices(_EMPTIED.sub("", text))
 
 
@@ -53,10 +69,14 @@ def extract_text(extract: str) -> str:
 def _without_appendices(text: str) -> str:
     """Drop lists of references and links, and the marks around the other headings."""
     lead, *rest = _HEADING.split(text)
+    sections = list(zip(rest[::3], rest[1::3], rest[2::3], strict=True))
+    tops = {i: s[1].strip().casefold() for i, s in enumerate(sections) if len(s[0]) == 2}
+    either = _APPENDICES | _CLOSING_APPENDICES
+    last_prose = max((i for i, name in tops.items() if name not in either), default=-1)
     kept, wanted = [lead], True
-    for marks, heading, body in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
-        if len(marks) == 2:
-            wanted = heading.strip().casefold() not in _APPENDICES
+    for i, (_, heading, body) in enumerate(sections):
+        if i in tops:
+            wanted = i <= last_prose and tops[i] not in _APPENDICES
         if wanted and body.strip():
             kept.append(f"{heading.strip()}\n{body.strip()}")
     return "\n\n".join(kept)
@@ -85,8 +105,9 @@ def _node(node: Node, hidden: Set[str]) -> str:
             name = str(node.tag).strip().lower()
             if name in _NOT_PROSE_TAGS or not is_visible(name):
                 return ""
-            # "10<sup>6</sup>" must not become "106".
-            return {"br": "\n", "sup": "^", "dd": " "}.get(name, "") + _words(node.contents, hidden)
+            inside = _words(node.contents, hidden)
+            raised = "^" if inside and inside not in _ORDINALS else ""  # 10^6 is not 106
+            return {"br": "\n", "sup": raised, "dd": " "}.get(name, "") + inside
         case Template():
             return _template(node, hidden)
     return Wikicode([node]).strip_code(collapse=False)
@@ -106,8 +127,15 @@ def _template(template: Template, hidden: Set[str]) -> str:
         given = given[:1]
     elif _DATES.fullmatch(name):
         given, gap = given[:3], "-"
-    elif name == "as of" and given:
-        return f"As of {_words(given[0], hidden).strip()}"
+    elif forms := _FORMS.get(name):
+        values = [_words(value, hidden).strip() for value in given[: len(forms)]]
+        return forms[len(values) - 1].format(*values) if values else ""
+    elif name == "val" and given:
+        named = {str(p.name).strip(): _words(p.value, hidden).strip() for p in template.params}
+        power = f"×10^{named['e']}" if named.get("e") else ""
+        return f"{named.get('1', '')}{power} {named.get('u') or named.get('ul', '')}".strip()
+    elif name.startswith("formatnum:"):
+        return name.partition(":")[2]
     else:
         return _SIGNS.get(name, "")
     return gap.join(_words(value, hidden).strip() for value in given)

@@ -30,7 +30,7 @@ def read_dump(file: IO[bytes], name: str) -> Iterator[Document]:
     try:
         yield from _articles(iterparse(file, ("start", "end")), name)
     except ParseError as error:
-        raise DocumentError(f"not well-formed XML ({error})") from error
+        raise DocumentError(f"not well-formed XML, so no MediaWiki dump ({error})") from error
 
 
 def _articles(events: Iterator[tuple[str, Element]], name: str) -> Iterator[Document]:
