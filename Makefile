@@ -6,9 +6,11 @@ BIN := $(VENV)/bin
 
 install: $(VENV)/.installed
 
+# The tests run real pyreft. Its own requirements would bring back transformers 4.
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[langchain,llamaindex,dev]"
+	$(BIN)/pip install --quiet -c constraints.txt --no-deps pyreft pyvene
 	touch $@
 
 demo: install
