@@ -1,24 +1,15 @@
 """Grft weights on disk, and those that ship in the package."""
 
-import hashlib
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import safetensors.torch
 from pydantic import BaseModel, Field
-from safetensors import SafetensorError
 
-from robust_rag.adapters.folder import (
-    CARD_FILE,
-    CONFIG_FILE,
-    BaseConfig,
-    read_bytes,
-    read_config,
-    require_free,
-)
+from robust_rag.adapters.folder import CONFIG_FILE, BaseConfig, read_config
 from robust_rag.adapters.grft import Grft
+from robust_rag.adapters.weights import fill_module, save_module
 from robust_rag.errors import AdapterError
 from robust_rag.model.fingerprint import Fingerprint
 from robust_rag.model.language_model import LanguageModel
@@ -62,21 +53,7 @@ def blank_grft(config: AdapterConfig) -> Grft:
 
 
 def save(adapter: Adapter, card: str, folder: Path, *, overwrite: bool = False) -> None:
-    """Write an adapter. Each file appears whole, the config last; other files are left alone."""
-    require_free(folder, overwrite=overwrite)
-    tensors = {name: t.detach().cpu().contiguous() for name, t in adapter.grft.state_dict().items()}
-    weights = safetensors.torch.save(tensors)
-    config = adapter.config.model_copy(update={"weights_sha256": _sha256(weights)})
-    files = {
-        CARD_FILE: card.encode(),
-        WEIGHTS_FILE: weights,
-        CONFIG_FILE: config.model_dump_json(indent=1).encode(),
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        (folder / f".{name}.new").write_bytes(content)
-    for name in files:
-        (folder / f".{name}.new").replace(folder / name)
+    save_module(adapter.grft, adapter.config, card, folder / WEIGHTS_FILE, overwrite=overwrite)
 
 
 def load(folder: Path) -> Adapter:
@@ -85,16 +62,9 @@ def load(folder: Path) -> Adapter:
         raise AdapterError(
             f"{folder / CONFIG_FILE} is damaged: the model has no layer {config.layer}."
         )
-    path = folder / WEIGHTS_FILE
-    weights = read_bytes(path)
-    if _sha256(weights) != config.weights_sha256:
-        raise AdapterError(f"{path} is damaged: its checksum is not the one in {CONFIG_FILE}.")
-    try:
-        grft = blank_grft(config)
-        grft.load_state_dict(safetensors.torch.load(weights))
-    except (SafetensorError, RuntimeError) as error:
-        raise AdapterError(f"{path} is damaged: it does not fit {CONFIG_FILE}.") from error
-    return Adapter(config, grft.requires_grad_(False))
+    grft = blank_grft(config)
+    fill_module(grft, folder / WEIGHTS_FILE, config.weights_sha256)
+    return Adapter(config, grft)
 
 
 def for_model(model: LanguageModel, chosen: Adapter | None) -> Adapter:
@@ -114,7 +84,3 @@ def for_model(model: LanguageModel, chosen: Adapter | None) -> Adapter:
         f"{shlex.quote(model.name)} --out DIR` and pass DIR as the adapter. "
         "The method 'plain' needs none."
     )
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
