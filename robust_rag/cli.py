@@ -64,7 +64,7 @@ def ask(
         bool, Option("--no-cache", help="Neither reuse nor keep Wikipedia's replies.")
     ] = False,
     model: Annotated[str, Option(help="A Hub id or a folder.")] = DEFAULT_MODEL,
-    adapter: Annotated[str, Option(help="Grft weights: auto, a folder or a Hub id.")] = "auto",
+    adapter: Annotated[str, Option(help="Weights: auto, a folder or a Hub id.")] = "auto",
     method: Annotated[Method, Option(help="How the context is checked.")] = Settings.method,
     max_tokens: Annotated[int, Option(help="The limit on the reply.")] = Settings.max_tokens,
     as_json: Annotated[bool, Option("--json", help="Print the whole answer as JSON.")] = False,
@@ -131,6 +131,46 @@ def index_files(
 
 
 app.command("eval")(evaluate)
+
+
+@app.command("import-reft")
+def import_reft(
+    source: Annotated[Path, Argument(help="The folder that pyreft saved.")],
+    model: Annotated[str, Option(help="The model that it was trained on: a Hub id or a folder.")],
+    positions: Annotated[
+        str, Option(help="The prompt's first and last tokens that it edits: f7+l7, f7 or l1.")
+    ],
+    out: Annotated[Path, Option(help="The adapter folder to write.")],
+    share_weights: Annotated[
+        bool | None,
+        Option(
+            "--share-weights/--separate-weights",
+            help="Whether each intervention edits both ends of the prompt. By default it does, "
+            "unless the list of layers is given twice over.",
+        ),
+    ] = None,
+    activation: Annotated[str, Option(help="The act_fn that it was trained with.")] = "linear",
+    revision: Annotated[str | None, Option(help="The model's branch, tag or commit.")] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace an adapter that is already there.")
+    ] = False,
+) -> None:
+    """Make an adapter from LoReFT weights that pyreft saved, for the method plain."""
+    from robust_rag.adapters import loreft_store
+
+    config = loreft_store.import_reft(
+        source,
+        out,
+        model=model,
+        positions=positions,
+        share_weights=share_weights,
+        activation=activation,
+        revision=revision,
+        overwrite=overwrite,
+    )
+    echo(f"Wrote {one_line(out)}, with these edits:")
+    for site in config.sites:
+        echo(f"  {site}")
 
 
 def _print_json(answer: Answer, hits: list[Hit]) -> None:

@@ -3,16 +3,22 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import pyreft
 import pytest
 import torch
-from tiny import WIDTH, tiny_model
+from tiny import WIDTH, tiny_model, tiny_tokenizer
+from typer.testing import CliRunner
 
-from robust_rag.adapters import pyreft_files
+from robust_rag import Request, RobustLLM, cli
+from robust_rag.adapters import loreft_store, pyreft_files
+from robust_rag.adapters.folder import CONFIG_FILE
 from robust_rag.errors import AdapterError, InputError
 from robust_rag.model.cache import KVCache
 from robust_rag.model.network import Network, Segment
+from robust_rag.model.tokens import ChatTokenizer
 
 
 def save_with_pyreft(folder, model, layers, *, component="block_output", kind=None, **options):
@@ -28,6 +34,8 @@ def save_with_pyreft(folder, model, layers, *, component="block_output", kind=No
         for rank, layer in enumerate(layers, 2)
     ]
     reft = pyreft.get_reft_model(model, pyreft.ReftConfig(representations=representations))
+    for intervention in reft.interventions.values():
+        intervention.learned_source.weight.data *= 5  # enough to change a greedy reply
     reft.save(folder, include_model=True)  # as pyreft's trainer does
     return reft
 
@@ -47,6 +55,12 @@ def locations(reft, length, positions, shared):
 def saved(tmp_path):
     save_with_pyreft(tmp_path / "saved", tiny_model(), [1])
     return tmp_path / "saved"
+
+
+def model_folder(tmp_path, **changes):
+    tiny_model(**changes).save_pretrained(tmp_path / "model")
+    tiny_tokenizer().save_pretrained(tmp_path / "model")
+    return tmp_path / "model"
 
 
 def weights_file(folder):
@@ -80,14 +94,83 @@ def test_the_import_gives_pyreft_s_logits(
     base, theirs = reft({"input_ids": tokens}, unit_locations=where, output_original_output=True)
 
     activation = options.get("act_fn", "linear")
-    loreft = pyreft_files.read(
-        tmp_path, positions, share_weights=told, activation=activation
-    ).loreft
+    loreft = pyreft_files.read(tmp_path, positions, share_weights=told, activation=activation)
     network, cache, hooks = Network(model), KVCache(), loreft.hooks(length)
     ours = [network([Segment(t.tolist(), cache, len(t), hooks)]) for t in tokens[0].split(5)]
 
     torch.testing.assert_close(torch.cat(ours), theirs.logits[0], rtol=0, atol=2e-4)
     assert (theirs.logits - base.logits).abs().max() > 0.1
+
+
+@pytest.mark.parametrize("flags", [[], ["--share-weights"]])
+def test_the_command_makes_an_adapter_that_replies_as_pyreft_does(tmp_path, flags):
+    model, source, out = model_folder(tmp_path), tmp_path / "saved", tmp_path / "out"
+    reft = save_with_pyreft(source, tiny_model(), [0, 1, 0, 1], act_fn="relu")
+    options = ["--model", model, "--positions", "f7+l3", "--activation", "relu", "--out", out]
+    command = ["import-reft", *map(str, [source, *options, *flags])]
+    printed = CliRunner().invoke(cli.app, command, catch_exceptions=False).stdout
+    last = f"Layer 1, rank 5, relu: the prompt's {'first 7 and ' if flags else ''}last 3\n"
+    assert printed.endswith(last) and (out / "README.md").read_text().endswith(last)
+    assert {path.suffix for path in out.iterdir()} == {".md", ".json", ".safetensors"}
+
+    texts, tokenizer = ["Who?", "Who wrote Emma?"], ChatTokenizer(tiny_tokenizer())
+    llm = RobustLLM(model, adapter=out, method="plain", dtype="float32", max_tokens=8)
+    for text, answer in zip(texts, llm.run(map(Request, texts)), strict=True):
+        prompt = tokenizer.prompt([{"role": "user", "content": text}])
+        replies = reft.generate(
+            {"input_ids": torch.tensor([prompt])},
+            unit_locations=locations(reft, len(prompt), "f7+l3", bool(flags)),
+            intervene_on_prompt=True,
+            output_original_output=True,
+            max_new_tokens=8,
+        )
+        base, theirs = (tokenizer.decode(reply[0, len(prompt) :].tolist()) for reply in replies)
+        assert answer.text == theirs != base
+
+
+def test_importing_and_replying_need_no_pyreft(saved, tmp_path):
+    script = """
+import sys
+sys.modules.update(pyreft=None, pyvene=None)
+from robust_rag import RobustLLM
+from robust_rag.adapters.loreft_store import import_reft
+source, model, out = sys.argv[1:]
+import_reft(source, out, model=model, positions="l1")
+RobustLLM(model, adapter=out, method="plain", max_tokens=1).chat("Who?")
+"""
+    arguments = [saved, model_folder(tmp_path), tmp_path / "out"]
+    subprocess.run([sys.executable, "-c", script, *arguments], check=True)
+
+
+@pytest.mark.parametrize("shape", [{"hidden_size": 16}, {"num_hidden_layers": 1}])
+def test_a_model_of_another_shape_is_refused_and_nothing_is_written(saved, tmp_path, shape):
+    model = model_folder(tmp_path, **shape)
+    with pytest.raises(AdapterError, match="for another model"):
+        loreft_store.import_reft(saved, tmp_path / "out", model=model, positions="l1")
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_imported_adapter_is_refused_where_it_does_not_fit(saved, tmp_path):
+    out, options = tmp_path / "out", {"model": model_folder(tmp_path), "positions": "l1"}
+    loreft_store.import_reft(saved, out, **options)
+
+    def ask(model, method="plain"):
+        RobustLLM(model, tokenizer=tiny_tokenizer(), adapter=out, method=method).chat("Who?")
+
+    with pytest.raises(AdapterError, match="--overwrite"):
+        loreft_store.import_reft(saved, out, **options)
+    with pytest.raises(AdapterError, match="method='plain'"):
+        ask(tiny_model(), "robust")
+    with pytest.raises(AdapterError, match="another model"):
+        ask(tiny_model(seed=1))
+    cut(out / loreft_store.WEIGHTS_FILE)
+    with pytest.raises(AdapterError, match="checksum"):
+        ask(tiny_model())
+    loreft_store.import_reft(saved, out, **options, overwrite=True)
+    path = out / CONFIG_FILE
+    path.write_text(path.read_text().replace('"layer": 1', '"layer": 40'))
+    with pytest.raises(AdapterError, match="no layer 40"):
+        ask(tiny_model())
 
 
 def test_a_trainer_s_folder_with_older_keys_and_bfloat16_weights_is_read(tmp_path):
@@ -96,9 +179,9 @@ def test_a_trainer_s_folder_with_older_keys_and_bfloat16_weights_is_read(tmp_pat
     key = "layer.1.comp.block_output.unit.pos.nunit.1#0"
     weights_file(folder).rename(folder / f"intkey_{key}.bin")
     change_config(folder, sorted_keys=[key])
-    [edit], [theirs] = pyreft_files.read(tmp_path, "l1").loreft, reft.interventions.values()
+    [edit], [theirs] = pyreft_files.read(tmp_path, "l1"), reft.interventions.values()
     h = torch.randn(4, WIDTH).bfloat16()
-    torch.testing.assert_close(edit(h), theirs(h), rtol=0.02, atol=0.01)
+    torch.testing.assert_close(edit(h), theirs(h), rtol=0.02, atol=0.03)
 
 
 class MakesFolder:

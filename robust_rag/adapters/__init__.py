@@ -1,1 +1,1 @@
-"""The Grft edit, and its weights on disk."""
+"""The Grft and LoReFT edits, weights on disk, and the bridge to pyreft."""

@@ -35,6 +35,11 @@ class Site(BaseModel, frozen=True):
     """How many of its last."""
     activation: Activation = "linear"
 
+    def __str__(self) -> str:
+        counts = {"first": self.first, "last": self.last}
+        ends = " and ".join(f"{end} {count}" for end, count in counts.items() if count)
+        return f"Layer {self.layer}, rank {self.rank}, {self.activation}: the prompt's {ends}"
+
     def positions(self, prompt_length: int) -> list[int]:
         """As in pyreft, neither end reaches past the middle of a short prompt."""
         first, last = (min(count, prompt_length // 2) for count in (self.first, self.last))
@@ -46,7 +51,7 @@ class Edit(nn.Module):
 
     def __init__(self, width: int, site: Site) -> None:
         super().__init__()
-        self.site = site
+        self.activation = _ACTIVATIONS[site.activation]
         self.basis = nn.Linear(width, site.rank, bias=False)  # R: (r, d)
         self.target = nn.Linear(width, site.rank)  # W, b
 
@@ -55,7 +60,7 @@ class Edit(nn.Module):
         basis, weight, bias = (
             t.to(h.device) for t in (self.basis.weight, self.target.weight, self.target.bias)
         )
-        target = _ACTIVATIONS[self.site.activation](state @ weight.T + bias)  # (time, r)
+        target = self.activation(state @ weight.T + bias)  # (time, r)
         return (state + (target - state @ basis.T) @ basis).to(h.dtype)
 
 
@@ -64,17 +69,18 @@ class Loreft(nn.ModuleList):
 
     def __init__(self, width: int, sites: Sequence[Site]) -> None:
         super().__init__(Edit(width, site) for site in sites)
+        self.width = width
+        self.sites = list(sites)
 
     def hooks(self, prompt_length: int) -> dict[int, Hook]:
         """Edits a prompt of this length, and leaves its reply alone."""
-        layers: dict[int, list[tuple[Edit, list[int]]]] = defaultdict(list)
-        for edit in self:
-            assert isinstance(edit, Edit)
-            layers[edit.site.layer].append((edit, edit.site.positions(prompt_length)))
+        layers: dict[int, list[tuple[nn.Module, list[int]]]] = defaultdict(list)
+        for edit, site in zip(self, self.sites, strict=True):
+            layers[site.layer].append((edit, site.positions(prompt_length)))
         return {layer: partial(_apply, edits) for layer, edits in layers.items()}
 
 
-def _apply(edits: Sequence[tuple[Edit, list[int]]], h: Tensor, start: int) -> Tensor:
+def _apply(edits: Sequence[tuple[nn.Module, list[int]]], h: Tensor, start: int) -> Tensor:
     for edit, positions in edits:
         if here := [p - start for p in positions if 0 <= p - start < len(h)]:
             h = h.index_copy(0, torch.tensor(here, device=h.device), edit(h[here]))

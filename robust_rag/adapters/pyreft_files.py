@@ -2,7 +2,6 @@
 
 import pickle
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
@@ -27,18 +26,9 @@ class _Config(BaseModel):
     sorted_keys: list[str]
 
 
-@dataclass(frozen=True)
-class Saved:
-    """What a folder of pyreft's holds, with what the user has said of it."""
-
-    width: int
-    sites: list[Site]
-    loreft: Loreft
-
-
 def read(
     folder: Path, positions: str, *, share_weights: bool | None = None, activation: str = "linear"
-) -> Saved:
+) -> Loreft:
     """Read the folder that `ReftModel.save` wrote. pyreft saves none of the other arguments.
 
     Args:
@@ -75,7 +65,7 @@ def read(
     loreft = Loreft(width, sites).requires_grad_(False)
     for module, weights in zip(loreft, edits, strict=True):
         module.load_state_dict(weights)
-    return Saved(width, sites, loreft)
+    return loreft
 
 
 def _parse_positions(positions: str) -> tuple[int, int]:

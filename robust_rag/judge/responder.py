@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Self
 
-from robust_rag.adapters import folder, store, tuned
+from robust_rag.adapters import folder, loreft_store, store, tuned
+from robust_rag.adapters.loreft import Loreft
 from robust_rag.answer import Answer, JudgedPassage, Message, Stance, Usage, Verdict
 from robust_rag.errors import AdapterError
 from robust_rag.judge import memory, refining, rules
@@ -26,9 +27,12 @@ Emit = Callable[[str], None]
 class Responder:
     """A loaded model, with its judge unless the method is "plain"."""
 
-    def __init__(self, model: LanguageModel, judge: Judge | None) -> None:
+    def __init__(
+        self, model: LanguageModel, judge: Judge | None, loreft: Loreft | None = None
+    ) -> None:
         self.model = model
         self.judge = judge
+        self.loreft = loreft
         self.noticed = NoticedAnswers()
 
     @classmethod
@@ -41,6 +45,7 @@ class Responder:
                 f"{path} holds {kind} weights, which have no gate. Pass method='plain' with them."
             )
         adapter = store.load(path) if path and kind == "grft" else None
+        edits = loreft_store.load(path) if path and kind == "loreft" else None
         model = load_model(
             settings.model,
             tokenizer=settings.tokenizer,
@@ -50,6 +55,9 @@ class Responder:
             model_kwargs=settings.model_kwargs,
             chat_template_kwargs=settings.chat_template_kwargs,
         )
+        if edits:
+            edits.config.require_base(model)
+            return cls(model, None, edits.loreft)
         if path and kind != "grft":
             return cls(tuned.load(path, model), None)
         plain = settings.method == "plain"
@@ -79,7 +87,9 @@ class Call:
             self._earlier.insert(0, refining.answer_so_far(reading, self._noticed, previous))
         self._prompt = model.tokenizer.prompt(reading.messages)
         model.require_room(self._prompt)
-        self._shared = shared or Shared()
+        self._loreft = responder.loreft
+        # What the unedited model has read or said is of no use under LoReFT, nor the reverse.
+        self._shared = shared if shared and not self._loreft else Shared()
         self._unchecked = reading.unchecked
         self._inquiry: Inquiry | None = None
         if responder.judge and not self._unchecked:
@@ -179,6 +189,7 @@ class Call:
             prompt,
             settings.max_tokens,
             after=self._shared.longest(prompt),
+            hooks=self._loreft.hooks(len(prompt)) if self._loreft else None,
             temperature=settings.temperature,
             stop=settings.stops,
             on_text=on_text,
