@@ -72,7 +72,7 @@ def load(folder: Path, base: LanguageModel) -> LanguageModel:
     from peft import PeftModel  # slow to import
 
     try:
-        adapted = PeftModel.from_pretrained(twin(base.model), folder, local_files_only=True)
+        adapted: Any = PeftModel.from_pretrained(twin(base.model), folder, local_files_only=True)
     except (ValueError, TypeError, KeyError, RuntimeError) as error:
         raise AdapterError(f"The LoRA weights in {folder} cannot be loaded: {error}") from error
     return base.with_weights(adapted.get_base_model())

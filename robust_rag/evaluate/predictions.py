@@ -51,7 +51,8 @@ class Runner:
         for bench in dict.fromkeys(method.bench for method in methods):
             # Those with a gate go first: they must read the prompt, and others can go on from it.
             ours = sorted((m for m in methods if m.bench is bench), key=lambda m: not m.config)
-            todo, planned = [], set()
+            todo = []
+            planned: set[str] = set()  # cases can share a prediction, as under closed-book
             for case in cases:
                 keyed = {self.key(method, case): method for method in ours}
                 new = {

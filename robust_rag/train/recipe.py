@@ -18,22 +18,22 @@ from robust_rag.settings import DEFAULT_MODEL
 class Lora(BaseModel, frozen=True, extra="forbid"):
     """The Grft paper's LoRA baseline, but for its 100 epochs."""
 
-    rank: int = Field(4, ge=1)
-    alpha: int = Field(8, ge=1)
-    dropout: float = Field(0.05, ge=0, lt=1)
+    rank: int = Field(default=4, ge=1)
+    alpha: int = Field(default=8, ge=1)
+    dropout: float = Field(default=0.05, ge=0, lt=1)
     modules: list[str] | None = None
     """By default, PEFT's choice for the architecture: q_proj and v_proj in a Llama."""
-    epochs: int = Field(4, ge=1)
-    batch_size: int = Field(4, ge=1)
-    learning_rate: float = Field(4e-4, gt=0)
+    epochs: int = Field(default=4, ge=1)
+    batch_size: int = Field(default=4, ge=1)
+    learning_rate: float = Field(default=4e-4, gt=0)
 
 
 class Full(BaseModel, frozen=True, extra="forbid"):
     """The Grft paper's full fine-tuning baseline, but for its 100 epochs."""
 
-    epochs: int = Field(4, ge=1)
-    batch_size: int = Field(8, ge=1)
-    learning_rate: float = Field(1e-5, gt=0)
+    epochs: int = Field(default=4, ge=1)
+    batch_size: int = Field(default=8, ge=1)
+    learning_rate: float = Field(default=1e-5, gt=0)
 
 
 class Recipe(BaseModel, frozen=True, extra="forbid"):
@@ -49,23 +49,23 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     """An index folder to take distracting passages from, in place of the data's own."""
     seed: int = 0
 
-    data: list[str] = Field(["starter"], min_length=1)
+    data: list[str] = Field(default=["starter"], min_length=1)
     """Data sets or question files, whose train and validation splits are used."""
-    max_known: int = Field(200, ge=1)
+    max_known: int = Field(default=200, ge=1)
     """Training questions from each data set; validation takes half as many."""
-    max_unknown: int = Field(120, ge=1)
-    false_contexts: int = Field(1, ge=1)
+    max_unknown: int = Field(default=120, ge=1)
+    false_contexts: int = Field(default=1, ge=1)
     """For each known question."""
 
-    layer: int | None = Field(None, ge=0)
+    layer: int | None = Field(default=None, ge=0)
     """Counted from 0. By default, a little past the middle of the model."""
-    rank: int = Field(4, ge=1)
-    positions: int = Field(5, ge=1)
-    epochs: int = Field(4, ge=1)
-    max_steps: int | None = Field(None, ge=1)
-    batch_size: int = Field(5, ge=1)
-    learning_rate: float = Field(2e-2, gt=0)
-    false_alarm_rate: float = Field(0.15, gt=0, lt=1)
+    rank: int = Field(default=4, ge=1)
+    positions: int = Field(default=5, ge=1)
+    epochs: int = Field(default=4, ge=1)
+    max_steps: int | None = Field(default=None, ge=1)
+    batch_size: int = Field(default=5, ge=1)
+    learning_rate: float = Field(default=2e-2, gt=0)
+    false_alarm_rate: float = Field(default=0.15, gt=0, lt=1)
     """The share of true validation contexts that may open the gate."""
 
     gate: Literal["supervised", "unsupervised", "none"] = "supervised"
@@ -76,10 +76,10 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
 
     test_data: list[str] | None = None
     """What the closing figures are measured on; by default, `data`."""
-    test_known: int = Field(100, ge=0)
+    test_known: int = Field(default=100, ge=0)
     """Test questions from each data set."""
-    test_unknown: int = Field(100, ge=0)
-    test_prompts: list[PromptName] = Field(["default"], min_length=1)
+    test_unknown: int = Field(default=100, ge=0)
+    test_prompts: list[PromptName] = Field(default=["default"], min_length=1)
 
     @classmethod
     def read(cls, path: Path | None, assignments: Sequence[str] = (), **changes: Any) -> Self:

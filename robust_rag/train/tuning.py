@@ -54,7 +54,7 @@ def run(
         examples = _examples(now)
         closing = Closing(now)
         closing.figures([])  # plain RAG replies now, since full fine-tuning changes it in place
-        model = _with_lora(now) if kind == "lora" else now.model.model
+        model: Any = _with_lora(now) if kind == "lora" else now.model.model
         losses = _train(now, model, examples, recipe.lora if kind == "lora" else recipe.full)
         first, last = fmean(losses[:5]), fmean(losses[-20:])
         log.info(f"Language loss: {first:.2f} at first, {last:.2f} at last.")
