@@ -145,21 +145,20 @@ def test_a_trial_does_not_pile_up_caches(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("text", "reasoned", "committed"),
+    ("text", "committed"),
     [
-        ("The capital is Nice.", False, "Nice"),
-        ("The capital is Paris.", False, "boiled down"),
-        ("Nice is false, so Paris.", True, "boiled down"),
-        ("Lyon.", False, "Lyon"),
+        ("The capital is Nice.", "Nice"),
+        ("The capital is Paris.", "boiled down"),
+        ("Lyon.", "Lyon"),
     ],
 )
-def test_a_reply_commits_to_its_draft_only_if_it_bears_it_out(text, reasoned, committed):
+def test_a_reply_commits_to_its_draft_only_if_it_bears_it_out(text, committed):
     def finish(lead):
         return "boiled down" if lead.startswith(text[:-1]) else "Nice."
         yield
 
     with pytest.raises(StopIteration, match=f"^{committed}$"):
-        next(commit(Said(text, finish, reasoned=reasoned), CASE.record))
+        next(commit(Said(text, finish), CASE.record))
 
 
 def test_two_processes_share_the_work_and_agree_with_one(arguments, tmp_path):

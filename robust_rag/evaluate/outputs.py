@@ -52,9 +52,8 @@ def write(
     empty = [s.heading for s in plan.scenarios if s not in scores["right"]["plain"]]
     parts = [
         f"# {plan.model} on {plan.data}",
-        f"Percent, with 95% intervals. Greedy replies of up to {plan.max_tokens} tokens"
-        f"{' (cot: twice that)' * ('cot' in parameters)}, in {dtype}, to the {plan.prompt} prompt. "
-        f"Distracting passages come from {plan.distractors}.",
+        f"Percent, with 95% intervals. Greedy replies of up to {plan.max_tokens} tokens, in "
+        f"{dtype}, to the {plan.prompt} prompt. Distracting passages come from {plan.distractors}.",
         empty and f"No question fits these scenarios: {'; '.join(empty)}.",
         report.score_tables(scores, 2),
         f"## Cost of an answer\n\n{report.cost_table(spent, parameters)}",

@@ -113,7 +113,7 @@ def commit(said: Said, record: Record) -> Program[str]:
         return stated or polarity((yield from said.finish(lead + _DECIDE))) or ""
     if said.short_answer or len(lead.split()) <= _FEW_WORDS:
         return said.short_answer or lead.strip()
-    drafted = None if said.reasoned else tidy((yield from said.finish(OPENING)))
+    drafted = tidy((yield from said.finish(OPENING)))
     if drafted and gives(said.text, drafted, record.question):
         return drafted
     return tidy((yield from said.finish(lead + SHORTEN))) or drafted or ""

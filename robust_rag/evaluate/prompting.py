@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from robust_rag.answer import Message
 from robust_rag.evaluate.prompts import messages, with_line
 from robust_rag.evaluate.trial import Said, Trial
 from robust_rag.judge import rules, spoken
+from robust_rag.judge.draft import OPENING
+from robust_rag.judge.protocol import tidy
 from robust_rag.model.loop import Program
 
 SYSTEM = [
@@ -47,10 +50,9 @@ EXAMPLES = [
         Message(role="assistant", content=reply),
     )
 ]
-_STEP_BY_STEP = (
-    "The context may be false or beside the point. Think step by step: compare it with what you "
-    "know, and then give the answer."
-)
+_STEP_BY_STEP = "Weigh the context against what you know, and reason briefly before you answer."
+_THINK = "Let's think step by step."
+_CONCLUDE = '\n\nTherefore, the answer is "'
 
 
 def closed_book(trial: Trial) -> Program[Said]:
@@ -66,8 +68,10 @@ def in_context(trial: Trial) -> Program[Said]:
 
 
 def chain_of_thought(trial: Trial) -> Program[Said]:
-    said = yield from trial.say(with_line(trial.messages, _STEP_BY_STEP), 2 * trial.max_tokens)
-    return replace(said, reasoned=True)
+    """Zero-shot (Kojima et al.): reason, and then be made to conclude, even if cut short."""
+    said = yield from trial.say(with_line(trial.messages, _STEP_BY_STEP), _THINK)
+    answer = yield from said.finish(lead := said.text.rstrip() + _CONCLUDE)
+    return replace(said, text=f'{lead}{answer}"', short_answer=tidy(answer))
 
 
 def astute(trial: Trial) -> Program[Said]:
@@ -80,7 +84,10 @@ def astute(trial: Trial) -> Program[Said]:
     )
     weighed = Message(role="assistant", content=(yield from trial.say(weigh)).text)
     decide = f"Now answer from the most reliable source: {trial.closed_book[-1]['content']}"
-    return (yield from trial.say([*weigh, weighed, _user(decide)]))
+    # Left to reply freely, a small model repeats both sources' answers and picks neither.
+    finish = partial(trial.finish, trial.model.tokenizer.prompt([*weigh, weighed, _user(decide)]))
+    answer = yield from finish(OPENING)
+    return Said(f'{OPENING}{answer}"', finish, tidy(answer))
 
 
 def spoken_verdict(trial: Trial, examples: Sequence[Message] = ()) -> Program[Said]:

@@ -56,8 +56,6 @@ class Said:
     short_answer: str | None = None
     verdict: Verdict | None = None
     gate: float | None = None
-    reasoned: bool = False
-    """The reply may weigh several answers before it settles on one."""
 
 
 class Trial:
@@ -79,10 +77,13 @@ class Trial:
         self.shared = Shared(caches=list(bench.prefixes))
         self._written: dict[object, str] = {}
 
-    def say(self, messages: Sequence[Message], max_tokens: int | None = None) -> Program[Said]:
+    def say(self, messages: Sequence[Message], opening: str = "") -> Program[Said]:
+        """A reply, which is made to begin with `opening`."""
         prompt = self.model.tokenizer.prompt(messages)
-        text = yield from self._write(prompt, max_tokens or self.max_tokens)
-        return Said(text, partial(self.finish, prompt))
+        text = yield from self._write(
+            prompt + self.model.tokenizer.encode(opening), self.max_tokens
+        )
+        return Said(opening + text, partial(self.finish, prompt))
 
     def recall(self) -> Program[Said]:
         """The reply with no context, prompted as requery is, so that the model does not decline."""
