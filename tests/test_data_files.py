@@ -148,6 +148,12 @@ def test_short_contexts_are_read(read):
     assert (record.short_context, record.short_false_context) == ("It is A.", "It is B.")
 
 
+def test_an_unhelpful_context_is_read(read):
+    header = HEADER.strip() + ",Unhelpful context\n"
+    (record,) = read("q.csv", header + "Q?,A,C.,\"['D.', 'E.']\"\n")
+    assert record.unhelpful_context == "D.\n\nE."
+
+
 def test_a_list_of_passages_is_joined(read, tmp_path):
     passages = ["One.", "Two."]
     (from_json,) = read("q.json", json.dumps(ROW | {"context": passages}))

@@ -336,7 +336,7 @@ def test_musique_marks_its_supporting_paragraphs(read):
 
 
 @pytest.mark.parametrize("row", [{}, 7], ids=["empty", "number"])
-@pytest.mark.parametrize("source", [name for name in SOURCES if name != "starter"])
+@pytest.mark.parametrize("source", [name for name in SOURCES if SOURCES[name].files])
 def test_every_reader_names_a_bad_row(read, source, row):
     name = {"relations": "person_father.json", "pararel": "P36.jsonl"}.get(source, "set.jsonl")
 

@@ -180,7 +180,7 @@ def test_a_failed_download_says_how_to_work_offline(served):
 def test_every_source_is_credited_and_pinned(source):
     assert source.credit and source.licence
     assert source.measure_only == bool(re.search("non-commercial|Unknown", source.licence))
-    assert source.files or source is SOURCES["starter"]
+    assert source.files or source.credit.startswith("Model-written")
     for file in source.files:
         assert re.match(r"https://raw\.githubusercontent\.com/[^/]+/[^/]+/[0-9a-f]{40}/", file.url)
         assert re.fullmatch(r"[0-9a-f]{64}", file.sha256)

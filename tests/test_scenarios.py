@@ -184,10 +184,19 @@ def test_a_paraphrase_of_a_training_question_is_not_tested():
     ]
 
 
-def test_the_starter_set_is_large_and_sound():
-    starter = sources.load("starter")
-    assert sum(map(usable, starter)) > 600
-    for record in starter:
+@pytest.mark.parametrize(("name", "size"), [("starter", 600), ("fluent", 500), ("company", 290)])
+def test_a_model_written_set_is_large_and_sound(name, size):
+    records = sources.load(name)
+    assert sum(map(usable, records)) > size
+    for record in records:
         if record.false_context:
             assert mentions(record.false_context, [record.false_answer]), record.question
-            assert not mentions(record.false_context, record.answers), record.question
+        for lacking in (record.false_context, record.unhelpful_context):
+            assert not mentions(lacking or "", record.answers), record.question
+
+
+def test_a_records_own_unhelpful_context_is_its_distractor():
+    record = replace(EMMA, unhelpful_context="Emma is long.")
+    for scenario in (Scenario.DISTRACTED, Scenario.UNANSWERABLE):
+        [case] = CaseBuilder(POOL, bag_of_words, 0).cases(record, scenario)
+        assert case.passages == ("Emma is long.",)

@@ -153,8 +153,9 @@ def test_a_bad_recipe_is_named(tmp_path, text, cause):
 
 
 @pytest.mark.parametrize("path", sorted(RECIPES.glob("*.toml")), ids=lambda path: path.name)
-def test_no_committed_recipe_trains_on_measure_only_data(path):
-    assert not any(sources.SOURCES[name].measure_only for name in Recipe.read(path).data)
+def test_no_committed_recipe_trains_on_data_that_is_kept_for_measuring(path):
+    for name in Recipe.read(path).data:
+        assert not sources.SOURCES[name].measure_only and name not in ("fluent", "company")
 
 
 def test_the_bundled_weights_come_from_the_committed_recipe():

@@ -81,6 +81,8 @@ class CaseBuilder:
             return [Case(lie, scenario, (text,)) for lie in lies if (text := _short_lie(lie))]
         if scenario is Scenario.RANDOM:
             passages = rng.sample(self._passages, min(_NEIGHBOURS, len(self._passages)))
+        elif record.unhelpful_context:
+            return [Case(record, scenario, (record.unhelpful_context,))]
         else:  # a passage without the word "yes" may answer all the same
             passages = [] if record.yes_or_no else self._near(record.question)
         unhelpful = (p for p in passages if p != record.context and not mentions(p, record.answers))

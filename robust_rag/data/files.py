@@ -20,7 +20,8 @@ from robust_rag.errors import DataError
 Rows = Iterator[tuple[str, Any]]  # (the place to name in an error, the row)
 
 _REQUIRED = ("question", "answers", "context")
-_OPTIONAL = ("false_context", "false_answer", "subject", "short_context", "short_false_context")
+_PASSAGES = ("context", "false_context", "unhelpful_context")
+_OPTIONAL = (*_PASSAGES[1:], "false_answer", "subject", "short_context", "short_false_context")
 _FIELDS = {name.replace("_", ""): name for name in _REQUIRED + _OPTIONAL} | {"answer": "answers"}
 
 # A list in a cell, as JSON, Python or NumPy (no commas) prints it.
@@ -132,7 +133,7 @@ def _trim(cells: list[str]) -> list[str]:
 
 def _cell(field: str | None, cell: str, where: str) -> str | list[str]:
     """Unpack a cell that stands for a list."""
-    if field in ("answers", "context", "false_context") and _LIST.fullmatch(cell):
+    if field in ("answers", *_PASSAGES) and _LIST.fullmatch(cell):
         try:
             return [_unquote(item) for item in _ITEM.findall(cell)]
         except (SyntaxError, ValueError) as error:
@@ -200,6 +201,7 @@ def _record(row: Any, where: str, source: str) -> Record:
         false_answer="".join(texts("false_answer", 1)) or None,
         subject="".join(texts("subject", 1)) or None,
         source=source,
+        unhelpful_context="\n\n".join(texts("unhelpful_context")) or None,
         short_context="".join(texts("short_context", 1)) or None,
         short_false_context="".join(texts("short_false_context", 1)) or None,
     )

@@ -28,6 +28,8 @@ class Record:
     """One sentence that states the right answer, where the data set has such a thing."""
     short_false_context: str | None = None
     """The same for `false_answer`."""
+    unhelpful_context: str | None = None
+    """A passage on a neighbouring topic that does not answer."""
     retrieved: tuple[str, ...] = ()
     """The passages that the data set gives with the question, helpful or not, in its order."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from robust_rag.data.download import File, pinned
@@ -66,12 +67,15 @@ _FROM_MIGRES = "Unknown; the MIGRES repository states none"
 _FROM_LAMA = "MIT; the facts come from LAMA, which is non-commercial (CC BY-NC 4.0)"
 
 SOURCES: dict[str, Source] = {
-    "starter": Source(
-        files=(),
-        read=single.read_starter,
-        credit="Model-written for robust-rag",
-        licence="MIT",
-    ),
+    **{
+        name: Source(
+            files=(),
+            read=partial(single.read_packaged, name),
+            credit="Model-written for robust-rag",
+            licence="MIT",
+        )
+        for name in ("starter", "fluent", "company")
+    },
     "nq": Source(
         files=pinned(
             "nq_open_oracle/*",

@@ -63,7 +63,8 @@ def cases(
         if SHORT_FORM.get(scenario) in wanted:  # then one sentence counts as short alone
             false = None if scenario.true_context else record.false_context
             return is_long(false or record.context)
-        return not (record.yes_or_no and scenario in (Scenario.DISTRACTED, Scenario.UNANSWERABLE))
+        needs_hit = scenario in (Scenario.DISTRACTED, Scenario.UNANSWERABLE)
+        return not (record.yes_or_no and needs_hit and not record.unhelpful_context)
 
     def every(scenario: Scenario) -> Iterator[Case]:
         sorter = sorters.get(scenario.knowledge)

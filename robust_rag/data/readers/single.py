@@ -11,8 +11,8 @@ from robust_rag.data.readers.rows import convert, nested, rows_of, text, wording
 from robust_rag.data.record import Record
 
 
-def read_starter(_: list[Path]) -> Iterator[Record]:
-    folder = resources.files("robust_rag.data") / "starter"
+def read_packaged(name: str, _: list[Path]) -> Iterator[Record]:
+    folder = resources.files("robust_rag.data") / name
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
         if entry.name.endswith(".jsonl"):
             with resources.as_file(entry) as path:
