@@ -28,8 +28,8 @@ evaluate() { # NAME [OPTION...]
 baselines="icl,cot,system-prompt,lora=$out/lora,full=$out/full,astute"
 ablations="grft-no-gate=$out/no-gate,grft-no-gate-loss=$out/no-gate-loss"
 grft="grft=$out/grft,grft-requery=$out/grft"
-layers=(3 10 17 24)
-sizes=(10 30)
+layers=(5 15 25)
+sizes=(10 20)
 
 step_index() {
     [[ -e $out/wikipedia.jsonl ]] || python -m robust_rag.data passages --out "$out/wikipedia.jsonl"
@@ -80,7 +80,7 @@ step_sweeps() {
     for name in "${layers[@]/#/layer-}" "${sizes[@]/#/size-}"; do
         methods+="grft=$out/$name,grft-requery=$out/$name,"
     done
-    evaluate sweeps --data relations --model HuggingFaceTB/SmolLM2-135M-Instruct --timed 0 -n 50 \
+    evaluate sweeps --data relations --model HuggingFaceTB/SmolLM2-135M-Instruct --timed 0 -n 40 \
         --methods "$methods" --scenarios contradictory-short,distracted,matched,helpful-short
 }
 

@@ -134,6 +134,16 @@ def test_long_contexts_fill_the_long_columns_too(arguments, recipe, tmp_path):
     assert found == {(name, "short" not in name) for name in scenarios.split(",")}
 
 
+def test_a_prediction_is_kept_even_if_a_later_method_fails_on_its_case(tmp_path):
+    model = LanguageModel(tiny_model(), tiny_tokenizer())
+    plain, cad = methods.load(model, choices.parse("cad"), {})
+    with Journal(tmp_path / "cache") as journal:
+        runner = Runner(journal, "default", 2)
+        with pytest.raises(ZeroDivisionError):
+            runner.run([plain, replace(cad, reply=lambda trial: 1 / 0)], [CASE])
+        assert journal.get(runner.key(plain, CASE))
+
+
 def test_a_trial_does_not_pile_up_caches(tmp_path, monkeypatch):
     model = LanguageModel(tiny_model(), tiny_tokenizer())
     lineup = methods.load(model, choices.parse(",".join(choices.UNTRAINED)), {})

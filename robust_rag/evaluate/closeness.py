@@ -10,6 +10,8 @@ from robust_rag.retrieval.dense import Encoder
 
 
 def closeness(cases: Sequence[Case], encoder: Encoder) -> dict[str, Estimate]:
+    if not any(case.scenario is Scenario.DISTRACTED for case in cases):
+        return {}
     cosines: dict[str, dict[str, float]] = {}
     for scenario in (Scenario.RANDOM, Scenario.DISTRACTED, Scenario.MATCHED):
         if column := [case for case in cases if case.scenario is scenario]:

@@ -1,8 +1,11 @@
 """Run methods on cases, in one batch, keeping each result as it arrives."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import asdict, dataclass
+from queue import SimpleQueue
 
 from robust_rag.data.cases import Case
 from robust_rag.data.record import Record
@@ -14,13 +17,14 @@ from robust_rag.judge.draft import OPENING
 from robust_rag.judge.matching import gives, polarity
 from robust_rag.judge.memory import SHORTEN
 from robust_rag.judge.protocol import tidy
-from robust_rag.model.loop import Program
+from robust_rag.model.loop import Job, Program
 from robust_rag.progress import track
 
 log = logging.getLogger(__name__)
 
 _DECIDE = '. So the answer, yes or no, is "'
 _FEW_WORDS = 3
+_Result = tuple[str, object]  # a key, and what to keep under it
 
 
 @dataclass(frozen=True)
@@ -60,11 +64,11 @@ class Runner:
                 }
                 planned |= new.keys()
                 todo += [(case, new)] if new else []
-            results = bench.model.run(self._predict(bench, case, new) for case, new in todo)
             label = ours[0].label if len(ours) == 1 else f"{len(ours)} methods"
-            done = len(cases) - len(todo)
-            for result in results if quiet else track(results, label, len(cases), done):
-                for key, value in result.items():
+            total = len(cases) * len(ours)
+            with closing(self._arriving(bench, todo)) as results:
+                tracked = results if quiet else track(results, label, total, total - len(planned))
+                for key, value in tracked:
                     self.journal.put(key, value)
 
     def outcomes(self, methods: Sequence[Method], cases: Sequence[Case]) -> list[Outcome]:
@@ -86,20 +90,36 @@ class Runner:
         asked = (case.record.question, case.record.yes_or_no, passages)
         return digest(method.identity, self.prompt, self.max_tokens, asked)
 
+    def _arriving(
+        self, bench: Bench, todo: Sequence[tuple[Case, dict[str, Method]]]
+    ) -> Generator[_Result, None, None]:
+        """Each prediction as soon as it is made: a whole batch of cases can take half an hour."""
+        arrivals: SimpleQueue[_Result | Future[None]] = SimpleQueue()
+        jobs = [Job(self._predict(bench, case, new, arrivals.put)) for case, new in todo]
+        for job in jobs:
+            job.future.add_done_callback(arrivals.put)
+        bench.model.loop.submit(jobs)
+        try:
+            for _ in jobs:
+                while not isinstance(arrival := arrivals.get(), Future):
+                    yield arrival
+                arrival.result()  # raises the job's error, if it had one
+        finally:
+            for job in jobs:
+                job.cancel()
+
     def _predict(
-        self, bench: Bench, case: Case, methods: dict[str, Method]
-    ) -> Program[dict[str, object]]:
+        self, bench: Bench, case: Case, methods: dict[str, Method], give: Callable[[_Result], None]
+    ) -> Program[None]:
         trial = self.trial(bench, case)
-        results: dict[str, object] = {}
         for key, method in methods.items():
             try:
                 said = yield from method.reply(trial)
                 committed = yield from commit(said, case.record)
-                results[key] = asdict(Prediction(said.text, committed, said.verdict, said.gate))
+                give((key, asdict(Prediction(said.text, committed, said.verdict, said.gate))))
             except PromptTooLongError:
-                results[key] = "too long"
+                give((key, "too long"))
             trial.release()
-        return results
 
 
 def commit(said: Said, record: Record) -> Program[str]:
