@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The Grft paper's experiments, from nothing to every table and plot in docs/results.md.
+# The Grft paper's experiments, from nothing to its tables and plots.
 #
 #   benchmarks/grft_paper.sh OUT [STEP...]
 #
@@ -25,7 +25,8 @@ evaluate() { # NAME [OPTION...]
     "${launch[@]}" -m robust_rag eval --index "$out/index" --out "$out/results/$1" "${@:2}"
 }
 
-baselines="icl,cot,system-prompt,lora=$out/lora,full=$out/full,astute"
+tuned="lora=$out/lora,full=$out/full"
+baselines="icl,cot,system-prompt,$tuned,astute"
 ablations="grft-no-gate=$out/no-gate,grft-no-gate-loss=$out/no-gate-loss"
 grft="grft=$out/grft,grft-requery=$out/grft"
 layers=(5 15 25)
@@ -58,12 +59,12 @@ step_memory() {
 # The bundled weights were trained on NQ, so robust runs on the paper recipe's weights in these two.
 step_counterfact() {
     evaluate counterfact --data counterfact --timed 0 -n 50 \
-        --methods "$baselines,$grft,robust=$out/grft" --scenarios contradictory-short,matched
+        --methods "$grft,robust=$out/grft,$tuned" --scenarios contradictory-short,matched
 }
 
 step_nq() {
     evaluate nq --data nq --timed 0 -n 50 \
-        --methods "$baselines,$grft,robust=$out/grft" --scenarios random,distracted
+        --methods "$grft,robust=$out/grft,$tuned" --scenarios random,distracted
 }
 
 step_sweep_weights() {
