@@ -9,7 +9,7 @@ from typer import Argument, Option, echo
 from typer.core import TyperCommand
 
 from robust_rag.answer import Answer, Passage
-from robust_rag.commands import make_app, run_app
+from robust_rag.commands import ContactOption, WikiOption, make_app, run_app
 from robust_rag.errors import InputError
 from robust_rag.evaluate.command import evaluate
 from robust_rag.llm import RobustLLM
@@ -50,13 +50,8 @@ def ask(
         int | None, Option("-k", help=f"How many passages to retrieve; {DEFAULT_K} by default.")
     ] = None,
     embedder: EmbedderOption = None,
-    contact: Annotated[
-        str | None,
-        Option(help="Your e-mail address or URL, for Wikipedia; or set ROBUST_RAG_CONTACT."),
-    ] = None,
-    wiki: Annotated[
-        str | None, Option(help="Wikipedia's language (en by default), or a wiki's api.php.")
-    ] = None,
+    contact: ContactOption = None,
+    wiki: WikiOption = None,
     full_text: Annotated[
         bool, Option("--full-text", help="Read whole Wikipedia articles, not just introductions.")
     ] = False,

@@ -2,10 +2,19 @@
 
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
 from robust_rag.errors import RobustRAGError
+
+ContactOption = Annotated[
+    str | None,
+    typer.Option(help="Your e-mail address or URL, for Wikipedia; or set ROBUST_RAG_CONTACT."),
+]
+WikiOption = Annotated[
+    str | None, typer.Option(help="Wikipedia's language (en by default), or a wiki's api.php.")
+]
 
 
 def make_app(summary: str) -> typer.Typer:

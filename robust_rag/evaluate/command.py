@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Option, echo
 
+from robust_rag.commands import ContactOption, WikiOption
 from robust_rag.data.scenario import Scenario
 from robust_rag.errors import InputError
 from robust_rag.evaluate import choices, plan
@@ -31,13 +32,8 @@ def evaluate(
     wikipedia: Annotated[
         bool, Option("--wikipedia", help="Or from Wikipedia, sending it the questions.")
     ] = False,
-    contact: Annotated[
-        str | None,
-        Option(help="Your e-mail address or URL, for Wikipedia; or set ROBUST_RAG_CONTACT."),
-    ] = None,
-    wiki: Annotated[
-        str | None, Option(help="Wikipedia's language (en by default), or a wiki's api.php.")
-    ] = None,
+    contact: ContactOption = None,
+    wiki: WikiOption = None,
     model: Annotated[str, Option(help="A Hub id or a folder.")] = DEFAULT_MODEL,
     adapter: Annotated[str, Option(help="Weights for grft, grft-requery and robust.")] = "auto",
     revision: Annotated[str | None, Option(help="The model's branch, tag or commit.")] = None,

@@ -1,6 +1,5 @@
 """One evaluation, from a plan to a folder of results, in one process or several."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,8 +18,6 @@ from robust_rag.journal import Journal
 from robust_rag.model.load import load_model
 from robust_rag.retrieval.dense import Encoder
 from robust_rag.retrieval.hits import Retriever
-
-log = logging.getLogger(__name__)
 
 
 def run(plan: Plan, out: Path, retriever: Retriever | None = None) -> str | None:
