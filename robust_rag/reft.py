@@ -99,7 +99,7 @@ class GrftBridge:
         reading = read(Request(question, passages))
         prompt = model.tokenizer.prompt(reading.messages)
         model.require_room(prompt)
-        if reading.unchecked or len(prompt) + judge.room > model.window:
+        if reading.unchecked or not judge.can_check(prompt):
             return GrftInput(prompt, len(prompt) - 1, gate=False)
         drafted = yield from draft.draft(
             model,
@@ -109,5 +109,5 @@ class GrftBridge:
             reading.bare_question,
             reading.context,
         )
-        first = max(len(drafted.tokens) - judge.config.positions, 0)
+        first = judge.first_edited(drafted)
         return GrftInput(drafted.tokens, first, bool(judge.grft.gate_logit(drafted.features) >= 0))

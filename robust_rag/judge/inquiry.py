@@ -30,6 +30,12 @@ class Judge:
         self.recaller = recaller or memory.Recaller(model)
         self.room = self.room_for(model)
 
+    def can_check(self, prompt: Sequence[int]) -> bool:
+        return len(prompt) + self.room <= self.model.window
+
+    def first_edited(self, drafted: draft.Draft) -> int:
+        return max(len(drafted.tokens) - self.config.positions, 0)
+
     @staticmethod
     def room_for(model: LanguageModel) -> int:
         """Tokens that a check needs beyond the prompt."""
@@ -87,7 +93,7 @@ class Inquiry:
 
     def _edited_reply(self, drafted: draft.Draft) -> Program[Claim]:
         config = self._judge.config
-        first = max(len(drafted.tokens) - config.positions, 0)
+        first = self._judge.first_edited(drafted)
         row = self._judge.model.row(
             drafted.tokens,
             protocol.MAX_TOKENS,

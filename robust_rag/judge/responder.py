@@ -93,7 +93,7 @@ class Call:
         self._unchecked = reading.unchecked
         self._inquiry: Inquiry | None = None
         if responder.judge and not self._unchecked:
-            if len(self._prompt) + responder.judge.room > model.window:
+            if not responder.judge.can_check(self._prompt):
                 self._unchecked = "the prompt leaves no room in the window for a check"
                 return
             # A chunk is judged apart from the answer so far, which is not evidence.
