@@ -22,9 +22,10 @@ evaluate() { # NAME [OPTION...]
     if ((${PROCESSES:-1} > 1)); then
         launch=(accelerate launch --multi_gpu --num_processes "$PROCESSES")
     fi
-    "${launch[@]}" -m robust_rag eval --index "$out/index" --out "$out/results/$1" "${@:2}"
+    "${launch[@]}" -m robust_rag eval --out "$out/results/$1" "${@:2}"
 }
 
+indexed=(--index "$out/index")
 tuned="lora=$out/lora,full=$out/full"
 baselines="icl,cot,system-prompt,$tuned,astute"
 ablations="grft-no-gate=$out/no-gate,grft-no-gate-loss=$out/no-gate-loss"
@@ -46,13 +47,13 @@ step_weights() {
 }
 
 step_table() {
-    evaluate table --data sciq --timed 6 \
+    evaluate table "${indexed[@]}" --data sciq --timed 6 \
         --methods "closed-book,$baselines,cad,ck-plug,$ablations,$grft,robust" \
         --scenarios contradictory-short,contradictory,random,distracted,matched,helpful-short,helpful
 }
 
 step_memory() {
-    evaluate memory --data sciq --timed 0 --methods "$grft,robust" \
+    evaluate memory "${indexed[@]}" --data sciq --timed 0 --methods "$grft,robust" \
         --scenarios unanswerable,wrong-memory
 }
 
@@ -63,7 +64,7 @@ step_counterfact() {
 }
 
 step_nq() {
-    evaluate nq --data nq --timed 0 -n 50 \
+    evaluate nq "${indexed[@]}" --data nq --timed 0 -n 50 \
         --methods "$grft,robust=$out/grft,$tuned" --scenarios random,distracted
 }
 
