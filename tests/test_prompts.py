@@ -13,6 +13,7 @@ from langchain_core.output_parsers import (
 from robust_rag.answer import Passage
 from robust_rag.errors import InputError
 from robust_rag.prompts import rag_messages, read
+from robust_rag.prompts.questions import asks_yes_or_no
 from robust_rag.request import Request
 
 QUESTION = "Who wrote Dracula?"
@@ -119,7 +120,13 @@ def test_tool_results_are_unchecked():
         "Hi! Can you tell me who wrote Dracula?",
         "How many moons has Mars?",
         "Who invented JSON?",
-        "¿Quién escribió Drácula?",
+        "How do you spell necessary?",
+        "How long does the warranty last?",
+        "How many people work at Acme?",
+        "How did Bram Stoker die?",
+        "When and where was Stoker born?",
+        'Who wrote "Who Goes There?"?',
+        "Who wrote Dracula??",
     ],
 )
 def test_questions_are_checked(question):
@@ -130,14 +137,28 @@ def test_questions_are_checked(question):
 
 @pytest.mark.parametrize(
     "task",
-    ["Summarise this.", "Can you explain tides?", "Please list the risks", "How do I log in?"],
+    [
+        "Summarise this.",
+        "Can you explain tides?",
+        "Please list the risks",
+        "How do I log in?",
+        "Why is the sky blue?",
+        "Can you tell me why it failed?",
+        "How does a heat pump work?",
+        "How is cheese made?",
+        "What happens if I miss a payment?",
+        "My card was declined. What should I do?",
+        "If my card is declined, what should I do?",
+        "Who wrote Emma? When?",
+        "Who founded Google and when was it founded?",
+    ],
 )
 def test_long_form_tasks_are_unchecked(task):
     assert read(Request(chat(task))).unchecked
     assert read(Request(task, "A.")).unchecked
 
 
-@pytest.mark.parametrize("text", ["Thanks!", "how are you?", "Dracula is long.", "Who? When?"])
+@pytest.mark.parametrize("text", ["Thanks!", "how are you?", "Dracula is long."])
 def test_only_outright_context_makes_anything_else_a_question(text):
     assert read(Request(chat(text))).unchecked
     assert read(Request(text, "A.")).unchecked is None
@@ -160,6 +181,73 @@ def test_follow_ups(question, stands_alone):
 
     assert (reading.unchecked is None) == stands_alone
     assert reading.without_context == turns(("user", question))
+
+
+@pytest.mark.parametrize(
+    ("question", "polar"),
+    [
+        ("Is Lima in Peru?", True),
+        ("can i return a gift", True),
+        ("Didn't J. K. Rowling write it?", True),
+        ("Are Dr. No and Jaws both films?", True),
+        ("Blur and Oasis, are they both British?", True),
+        ("Blur is a band. Is it British?", True),
+        ("Is Lima in Peru or not?", True),
+        ("Was Stoker the man who wrote Dracula?", True),
+        ("Can you tell me if Lima is in Peru?", True),
+        ("Could you tell me whether Lima is in Peru?", True),
+        ("Is Lima in Peru or Chile?", False),
+        ("Blur and Oasis, are they from which country?", False),
+        ("Can you tell me who wrote Dracula?", False),
+        ("Do you know where Lima is?", False),
+        ("Will Smith starred in which film?", False),
+        ("Will Smith starred in which 1997 film about aliens?", False),
+        ("Who is older, Blur or Oasis?", False),
+        ("What is the capital of Peru?", False),
+    ],
+)
+def test_yes_or_no_questions(question, polar):
+    assert asks_yes_or_no(question) is polar
+
+
+def after(*asked, question="And in Germany?", context="Berlin."):
+    history = [turn for text in asked for turn in (("user", text), ("assistant", "Secret."))]
+    return read(Request(turns(("system", "Be kind."), *history, ("user", question)), context))
+
+
+def test_a_follow_up_carries_the_last_questions_without_passages_or_answers():
+    old = [f"Who won in {year}?" for year in range(2001, 2005)]
+
+    reading = after(*old, f"Context:\nStoker did.\n\nQuestion: {QUESTION}", "Thanks!")
+
+    assert reading.unchecked == "a follow-up that needs earlier turns"
+    assert reading.earlier_questions == (*old[1:], QUESTION)
+
+
+def test_earlier_questions_are_found_in_text_and_in_structure():
+    messages = chat("And Emma?", ("user", QUESTION), ("assistant", "Stoker."))
+
+    assert read(Request(messages)).earlier_questions == (QUESTION,)
+    assert read(Request(messages, "Stoker did.", "And Emma?")).earlier_questions == (QUESTION,)
+
+
+def test_no_earlier_questions_where_a_rewrite_would_not_help():
+    assert after(QUESTION, question="Who wrote Emma?").earlier_questions == ()
+    assert after(QUESTION, question="And why?").earlier_questions == ()
+    assert after(QUESTION, context="Berlin ist die Hauptstadt.").earlier_questions == ()
+    assert after(QUESTION, "Tell me about Peru.").earlier_questions == ()
+
+
+def test_asking_swaps_the_question_and_keeps_the_prompt():
+    reading = after("What is the capital of France?")
+
+    asked = reading.asking("What is the capital of Germany?")
+
+    assert (asked.unchecked, asked.earlier_questions) == (None, ())
+    assert (asked.messages, asked.passages) == (reading.messages, reading.passages)
+    assert asked.without_context == turns(("system", "Be kind."), ("user", asked.question))
+    assert asked.question == "What is the capital of Germany?"
+    assert reading.asking("Why is Berlin the capital?").unchecked
 
 
 def test_no_heavy_imports():

@@ -24,7 +24,8 @@ class Parts:
     borderline: str = ""
     """Instructions that a passage could have written."""
     existing_answer: str | None = None
-    has_history: bool = False
+    history: Sequence[Message] = ()
+    """The turns before the question's, other than the system's."""
 
 
 def from_text(messages: list[Message]) -> Parts:
@@ -36,7 +37,7 @@ def from_text(messages: list[Message]) -> Parts:
     *earlier, last = turns
     own = find_layout(last["content"], holds_question=True)
     systems = [turn["content"] for turn in earlier if turn["role"] == "system"]
-    dialogue = [turn["content"] for turn in earlier if turn["role"] != "system"]
+    dialogue = [turn for turn in earlier if turn["role"] != "system"]
     layouts = [find_layout(text, holds_question=False) for text in systems]
     holders = [layout for layout in (*layouts, own) if layout and layout.context]
     holders = holders or [layout for layout in (own, *layouts) if layout][:1]
@@ -49,7 +50,8 @@ def from_text(messages: list[Message]) -> Parts:
     question = own.question if own else _bare_question(last["content"])
     existing = layout.existing_answer
     if question is None and says.is_refining(user) and roles[-3:-1] == ["user", "assistant"]:
-        *dialogue, question, existing = dialogue
+        *dialogue, asked, answered = dialogue
+        question, existing = asked["content"], answered["content"]
     if question is None:
         raise UnsureError("no question found")
     system = "\n".join(map(_instructions, systems, layouts))
@@ -62,8 +64,18 @@ def from_text(messages: list[Message]) -> Parts:
         user=user,
         borderline="\n".join(layout.borderline),
         existing_answer=existing,
-        has_history=bool(dialogue),
+        history=dialogue,
     )
+
+
+def earlier_question(turn: str) -> str | None:
+    """What an earlier user turn asked, without its passages; None if that is not certain."""
+    try:
+        layout = find_layout(turn, holds_question=True)
+    except UnsureError:
+        return None
+    question = ((layout.question or "") if layout else _bare_question(turn)).strip()
+    return question if question and "\n" not in question and MASK not in question else None
 
 
 def _instructions(text: str, layout: Layout | None) -> str:
@@ -103,14 +115,14 @@ def from_structure(
     turns = unflatten(
         [Message(role=m["role"], content=text) for m, text in zip(messages, masked, strict=True)]
     )
-    dialogue = [turn["content"] for turn in turns if turn["role"] != "system"]
+    dialogue = [turn for turn in turns if turn["role"] != "system"]
     return Parts(
         question=question.strip(),
         passages=(),
         system="\n".join(turn["content"] for turn in turns if turn["role"] == "system"),
-        user=dialogue[-1] if dialogue else "",
+        user=dialogue[-1]["content"] if dialogue else "",
         existing_answer=existing_answer,
-        has_history=any(text.strip() != MASK for text in dialogue[:-1]),
+        history=[turn for turn in dialogue[:-1] if turn["content"].strip() != MASK],
     )
 
 

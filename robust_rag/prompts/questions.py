@@ -26,7 +26,39 @@ _LONG_FORM = re.compile(
     r"|what are the (?:main|key) (?:points|ideas|takeaways|findings|themes)"
     r"|what(?: is|'s| are) (?:this|these|the) (?:\w{1,12} )?about)\b"
 )
-_EXPLANATION = re.compile(r"why\b|how (?:does|do|did) .{1,80} (?:work|differ|compare)\b")
+_EXPLANATION = re.compile(
+    r"(?:(?:and|but|so|then|tell me|do you know|i wonder|(?:if|when) [^,]{1,200},) )?"
+    r"(?:why\b|how (?:come|so)\b"
+    r"|how (?:do|does|did|can|could|should|would|will|might)\b(?!.{1,80}\b(?:spell|say|pronounce"
+    r"|abbreviate|die|rank|score|vote)\b)"
+    r"|how (?:is|are|was|were) .{1,80}\b(?:different|similar|made|formed|produced|created|done"
+    r"|built|calculated|handled|processed|implemented|configured|installed|set up)\b"
+    r"|how (?!many|much|long|often|far|old).{1,80} works?\b"
+    r"|what (?:(?:will|would|could|might) happen|happens|happened)\b(?! (?:first|next|last)\b)"
+    r"|what (?:(?:should|can|do|must) (?:i|we|you|one) do|to do|if)\b"
+    r"|what(?: is|'s) the best way\b|in what ways\b|(?:any )?(?:advice|tips) (?:on|for)\b)"
+)
+_AUXILIARY = (
+    r"(?:am|is|are|was|were|do|does|did|has|have|had|can|could|will|would|shall|should|may|might"
+    r"|must|(?:is|are|was|were|do|does|did|has|have|had|ca|could|wo|would|should)n't)"
+)
+_WH = r"(?:who|whom|whose|what|which|when|where|why|how)"
+_QUOTED = re.compile(r'"[^"]{1,200}+"|“[^“”]{1,200}+”')
+_QUESTION_END = re.compile(r"\w[^\w?]*+\?")
+_SECOND_QUESTION = re.compile(
+    rf"(?<!\bwho)(?<!\bwhen)(?<!\bwhere)(?<!\bwhat)(?<!\bhow)(?<!\bwhy)"
+    rf" and (?:why\b|{_WH}(?: many \w{{1,20}}| much| long)? {_AUXILIARY}\b)"
+)
+_OPENS_POLAR = re.compile(
+    rf"{_AUXILIARY} (?!you (?:know|recall|remember) (?:the|{_WH})\b)|tell me (?:if|whether) "
+)
+_POLAR_CLAUSE = re.compile(
+    rf"[,;:–—] ?{_AUXILIARY} (?:they|both|he|she|it|there|these|those|this|that|each|either)\b"
+)
+_OPEN_CLAUSE = re.compile(
+    rf"(?:^|[,;:] )(?:\w{{2,6}} )?(?:what|how)\b|^(?:\w{{2,6}} )?{_WH}\b|\bwhat\b"
+    rf"|\b(?:in|on|at|of|by|for|from|to) (?:which|whom)\b|\b{_WH}\W*$"
+)
 _SMALL_TALK = re.compile(
     r"(?:hi|hello|hey|thanks|thank you|ok|okay|yes|no|sure|great|cool|nice|bye|goodbye|there"
     r"|good (?:morning|afternoon|evening|night)|how are you|who are you|what can you do|today"
@@ -56,18 +88,18 @@ _SUBJECT = re.compile(
 
 
 def objection(question: str, *, presumed: bool) -> str | None:
-    """Why this has no short answer to check, or None. `presumed` objects only to plain tasks."""
-    text = " ".join(question.replace("’", "'").lower().split())
+    """Why this has no short answer to check, or None. `presumed` takes any text to be asking."""
+    text = _plain(question)
     parts = [_without_preamble(sentence) for sentence in sentences(text)]
-    if any(_LONG_FORM.match(part) for part in parts):
+    if any(_LONG_FORM.match(part) or _EXPLANATION.match(part) for part in parts):
         return "not a short-answer question"
+    if _asks_several(_QUOTED.sub("x", text)):
+        return "more than one question"
     if presumed:
         return None
-    if len(text) > _MAX_LENGTH or "```" in text or any(_EXPLANATION.match(p) for p in parts):
+    if len(text) > _MAX_LENGTH or "```" in text:
         return "not a short-answer question"
-    if text.count("?") > 1:
-        return "more than one question"
-    if _SMALL_TALK.fullmatch(text) or _SMALL_TALK.fullmatch(_without_preamble(text)):
+    if is_small_talk(text):
         return "not a question"
     if (
         any(mark in text for mark in _MARKS)
@@ -77,6 +109,26 @@ def objection(question: str, *, presumed: bool) -> str | None:
         return None
     keywords = len(text.split()) <= _MAX_KEYWORDS and any(map(str.isalnum, text))
     return None if keywords and not _NOT_KEYWORDS.search(text) else "not a question"
+
+
+def is_small_talk(turn: str) -> bool:
+    text = _plain(turn)
+    return bool(_SMALL_TALK.fullmatch(text) or _SMALL_TALK.fullmatch(_without_preamble(text)))
+
+
+def asks_yes_or_no(question: str) -> bool:
+    """Whether the answer is yes or no, and not one side of an "A or B"."""
+    text = _QUOTED.sub("x", _plain(question))
+    if re.search(r"\b(?:yes or no|true or false)\b", text):
+        return True
+    # An initial or an abbreviation ends no sentence.
+    asked = re.split(r"(?<=\w{4}[.!]) ", text.partition("?")[0])
+    for sentence in map(_without_preamble, asked):
+        if _OPENS_POLAR.match(sentence) or _POLAR_CLAUSE.search(sentence):
+            whole = _without_preamble(" ".join(asked))
+            choice = re.search(r" or (?!not\b|more\b|less\b|later\b)", whole)
+            return not choice and not _OPEN_CLAUSE.search(whole)
+    return False
 
 
 def ends_as_question(line: str) -> bool:
@@ -92,6 +144,15 @@ def leans_on_history(question: str) -> bool:
     text = " ".join(question.split())
     words = len(text.split())
     return words < 3 or bool(_LEANING.search(text.lower())) or not _SUBJECT.search(text)
+
+
+def _asks_several(text: str) -> bool:
+    joined = _ASKING.match(_without_preamble(text)) and _SECOND_QUESTION.search(text)
+    return bool(joined) or len(_QUESTION_END.findall(text)) > 1
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.replace("’", "'").lower().split())
 
 
 def _without_preamble(text: str) -> str:

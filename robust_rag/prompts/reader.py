@@ -7,16 +7,24 @@ from robust_rag.answer import Message, Passage
 from robust_rag.errors import InputError
 from robust_rag.prompts import instructions as says
 from robust_rag.prompts.labels import UnsureError, has_label
-from robust_rag.prompts.parts import Parts, from_structure, from_text
+from robust_rag.prompts.language import is_foreign, is_foreign_question
+from robust_rag.prompts.parts import Parts, earlier_question, from_structure, from_text
 from robust_rag.prompts.passages import split_context
-from robust_rag.prompts.questions import leans_on_history, objection
+from robust_rag.prompts.questions import is_small_talk, leans_on_history, objection
 from robust_rag.prompts.turns import checked_messages, kind_of, last_user_turn
 from robust_rag.request import Request
+
+_NOT_ENGLISH = "not in English"
+_FOLLOW_UP = "a follow-up that needs earlier turns"
+_EARLIER_TURNS = 4
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What a prompt holds. If `unchecked` is set, only `messages` and `passages` matter."""
+    """What a prompt holds. If `unchecked` is set, only `messages` and `passages` matter.
+
+    The exception is a follow-up with `earlier_questions`, which `asking` makes checkable.
+    """
 
     messages: list[Message]
     """What the model is sent: the user's own prompt, or ours around context given outright."""
@@ -31,6 +39,8 @@ class Reading:
     """A format is demanded."""
     existing_answer: str | None = None
     """A refine step's answer so far."""
+    earlier_questions: tuple[str, ...] = ()
+    """The user's last questions, oldest first, if leaning on them is all that bars a check."""
 
     @property
     def context(self) -> str:
@@ -40,6 +50,20 @@ class Reading:
     def bare_question(self) -> str:
         """The question as it is asked closed-book, which `without_context` ends with."""
         return says.without_attribution(self.question)
+
+    def asking(self, question: str) -> "Reading":
+        """This reading with a standalone question in place of its follow-up."""
+        *persona, last = self.without_context or [Message(role="user", content="")]
+        lead = last["content"].removesuffix(self.bare_question)
+        asked = Message(role="user", content=lead + says.without_attribution(question))
+        foreign = is_foreign_question(question)
+        return replace(
+            self,
+            unchecked=_NOT_ENGLISH if foreign else objection(question, presumed=True),
+            question=question,
+            without_context=[*persona, asked],
+            earlier_questions=(),
+        )
 
 
 def rag_messages(question: str, passages: Sequence[Passage]) -> list[Message]:
@@ -78,9 +102,12 @@ def read(request: Request) -> Reading:
     if request.context is not None:
         parts = replace(parts, passages=passages)
     instructions = f"{parts.system}\n{parts.user}\n{parts.borderline}"
+    reason = _objection(parts, instructions, outright)
+    follow_up = not reason and bool(parts.history) and leans_on_history(parts.question)
     return replace(
         reading,
-        unchecked=_objection(parts, instructions, outright),
+        unchecked=_FOLLOW_UP if follow_up else reason,
+        earlier_questions=_earlier_questions(parts.history) if follow_up else (),
         question=parts.question,
         passages=parts.passages,
         without_context=_without_context(parts),
@@ -140,7 +167,7 @@ def _parts(request: Request, messages: list[Message], given: Sequence[Passage]) 
             question=messages[-1]["content"].strip(),
             passages=(),
             system="\n".join(m["content"] for m in messages if m["role"] == "system"),
-            has_history=any(m["role"] != "system" for m in messages[:-1]),
+            history=[m for m in messages[:-1] if m["role"] != "system"],
         )
     pieces = [passage.text for passage in given]
     try:
@@ -162,9 +189,21 @@ def _objection(parts: Parts, instructions: str, outright: bool) -> str | None:
         raise InputError("The question in the prompt is empty.")
     if not parts.passages:
         return "no passages"
-    if parts.has_history and leans_on_history(parts.question):
-        return "a follow-up that needs earlier turns"
+    if is_foreign_question(parts.question) or any(is_foreign(p.text) for p in parts.passages):
+        return _NOT_ENGLISH
     return objection(parts.question, presumed=outright)
+
+
+def _earlier_questions(history: Sequence[Message]) -> tuple[str, ...]:
+    """The last questions, back to the first turn that cannot be read as one."""
+    turns = [turn["content"] for turn in history if turn["role"] == "user"]
+    questions: list[str] = []
+    for turn in reversed([turn for turn in turns if not is_small_talk(turn)][-_EARLIER_TURNS:]):
+        question = earlier_question(turn)
+        if question is None or objection(question, presumed=False) or is_foreign_question(question):
+            break
+        questions.insert(0, says.without_attribution(question))
+    return tuple(questions)
 
 
 def _without_context(parts: Parts) -> list[Message]:
