@@ -21,8 +21,12 @@ class Verdict(StrEnum):
     """The context answers, and memory agrees or has nothing firm."""
     CONFLICT = "conflict"
     """The context contradicts firm memory."""
+    DISPUTED = "disputed"
+    """The passages contradict each other."""
     UNHELPFUL = "unhelpful"
     """The context does not answer; memory does."""
+    UNANSWERABLE = "unanswerable"
+    """Neither the context nor memory answers."""
     UNCHECKED = "unchecked"
     """No judgement was made; `Answer.reason` says why."""
 

@@ -61,6 +61,12 @@ def ask(
     model: Annotated[str, Option(help="A Hub id or a folder.")] = DEFAULT_MODEL,
     adapter: Annotated[str, Option(help="Weights: auto, a folder or a Hub id.")] = "auto",
     method: Annotated[Method, Option(help="How the context is checked.")] = Settings.method,
+    memory: Annotated[
+        bool, Option(help="Use what the model knows, or else answer from the passages alone.")
+    ] = Settings.use_memory,
+    false_alarm_rate: Annotated[
+        float, Option(help="The share of true contexts that may be flagged.")
+    ] = Settings.false_alarm_rate,
     max_tokens: Annotated[int, Option(help="The limit on the reply.")] = Settings.max_tokens,
     as_json: Annotated[bool, Option("--json", help="Print the whole answer as JSON.")] = False,
 ) -> None:
@@ -71,7 +77,14 @@ def ask(
         raise InputError("-k and --embedder go with --index or --wikipedia.")
     if not wikipedia and (contact or wiki or full_text or no_cache):
         raise InputError("--contact, --wiki, --full-text and --no-cache go with --wikipedia.")
-    llm = RobustLLM(model, adapter=adapter, method=method, max_tokens=max_tokens)
+    llm = RobustLLM(
+        model,
+        adapter=adapter,
+        method=method,
+        use_memory=memory,
+        false_alarm_rate=false_alarm_rate,
+        max_tokens=max_tokens,
+    )
     k = DEFAULT_K if k is None else k
     hits: list[Hit] = []
     passages = [Passage(text) for text in context or ()]

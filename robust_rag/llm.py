@@ -48,9 +48,12 @@ class RobustLLM:
 
     Args:
         model: A Hub id, a folder, or a loaded transformers model, which is never moved or cast.
-        adapter: Grft weights: "auto" for those bundled for this model, a folder or a Hub id.
+        adapter: Trained weights: "auto" for any bundled for this model, a folder, a Hub id, or
+            None. With none, the judge works from the evidence that needs no weights.
         method: "robust", the paper's "grft" and "grft-requery", or "plain" for no check.
         on_conflict: Show "both" answers, the "context"'s with no notice, or prefer "memory".
+        use_memory: False answers from the passages alone, or says that they do not tell.
+        false_alarm_rate: The share of true contexts that may be flagged. More catches more.
         notices: The sentences added to a reply. None leaves verdicts in the `Answer` alone.
         max_tokens: The limit on the model's reply. Notices are not counted.
         temperature: 0 is greedy. The check itself is always greedy.
@@ -59,6 +62,7 @@ class RobustLLM:
         device: "auto", "cpu", "cuda", "mps" and so on.
         dtype: "auto" is bfloat16 where the hardware has it, else float32.
         tokenizer: A Hub id, folder or loaded tokenizer, if not the model's own.
+        reader: A folder with a copy of the judge's reader, in place of its download.
         revision: The model's branch, tag or commit on the Hub.
         model_kwargs: For `from_pretrained`.
         chat_template_kwargs: For `apply_chat_template`.
@@ -71,6 +75,8 @@ class RobustLLM:
         adapter: str | os.PathLike[str] | None = Settings.adapter,
         method: Method = Settings.method,
         on_conflict: OnConflict = Settings.on_conflict,
+        use_memory: bool = Settings.use_memory,
+        false_alarm_rate: float = Settings.false_alarm_rate,
         notices: Notices | None = Notices(),  # noqa: B008 (frozen)
         max_tokens: int = Settings.max_tokens,
         temperature: float = Settings.temperature,
@@ -79,6 +85,7 @@ class RobustLLM:
         device: Any = Settings.device,
         dtype: Any = Settings.dtype,
         tokenizer: Any = None,
+        reader: str | os.PathLike[str] | None = None,
         revision: str | None = None,
         model_kwargs: Mapping[str, Any] | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
@@ -174,9 +181,11 @@ class RobustLLM:
         """The settings that decide a reply, as JSON types, for a cache key."""
         settings = self.settings
         plain = ("method", "on_conflict", "max_tokens", "temperature", "revision")
+        judging = ("use_memory", "false_alarm_rate")
         loaded = not isinstance(settings.model, str | os.PathLike)
         return {
-            **{name: getattr(settings, name) for name in plain},
+            **{name: getattr(settings, name) for name in (*plain, *judging)},
+            "reader": str(settings.reader),
             # A model in memory may have been changed since it was loaded under its name.
             "model": f"{self.model_name} at {id(settings.model):x}" if loaded else self.model_name,
             "adapter": self._adapter_identity,

@@ -13,8 +13,10 @@ from transformers import PreTrainedModel
 
 from robust_rag.adapters.pyreft import ReftConfig, reft_config
 from robust_rag.errors import InputError
-from robust_rag.judge import draft
+from robust_rag.judge.inquiry import Inquiry
+from robust_rag.judge.paper import first_edited
 from robust_rag.judge.responder import Responder
+from robust_rag.judge.shared import Shared
 from robust_rag.llm import Passages
 from robust_rag.model.loop import Program
 from robust_rag.prompts import read
@@ -78,13 +80,13 @@ class GrftBridge:
         if not isinstance(model, PreTrainedModel):
             raise InputError(f"model is a {type(model).__name__}; give a transformers model.")
         judge = Responder.load(Settings(model, adapter, "grft", tokenizer=tokenizer)).judge
-        assert judge is not None
-        self._judge = judge
+        assert judge and judge.adapter
+        self._judge, self._adapter = judge, judge.adapter
 
     def config(self) -> ReftConfig:
         """A new config with one `GrftIntervention`."""
-        judge = self._judge
-        return reft_config(judge.grft, judge.config.layer, judge.model.model)
+        adapter = self._adapter
+        return reft_config(adapter.grft, adapter.config.layer, self._judge.model.model)
 
     def prepare(self, pairs: Iterable[tuple[str, Passages]]) -> GrftBatch:
         """Draft an answer to each (question, passages) pair, and compute its gate."""
@@ -101,13 +103,6 @@ class GrftBridge:
         model.require_room(prompt)
         if reading.unchecked or not judge.can_check(prompt):
             return GrftInput(prompt, len(prompt) - 1, gate=False)
-        drafted = yield from draft.draft(
-            model,
-            judge.config.layer,
-            judge.preamble,
-            reading.messages,
-            reading.bare_question,
-            reading.context,
-        )
-        first = judge.first_edited(drafted)
-        return GrftInput(drafted.tokens, first, bool(judge.grft.gate_logit(drafted.features) >= 0))
+        drafted = yield from Inquiry(judge, reading.messages, reading, Shared()).drafted()
+        gate = bool(self._adapter.grft.gate_logit(drafted.features) >= 0)
+        return GrftInput(drafted.tokens, first_edited(self._adapter, drafted), gate)

@@ -23,6 +23,8 @@ class Settings:
     adapter: str | os.PathLike[str] | None = "auto"
     method: Method = "robust"
     on_conflict: OnConflict = "both"
+    use_memory: bool = True
+    false_alarm_rate: float = 0.05
     notices: Notices | None = field(default_factory=Notices)
     max_tokens: int = 512
     temperature: float = 0.0
@@ -31,6 +33,7 @@ class Settings:
     device: Any = "auto"
     dtype: Any = "auto"
     tokenizer: Any = None
+    reader: str | os.PathLike[str] | None = None
     revision: str | None = None
     model_kwargs: Mapping[str, Any] | None = field(default=None, repr=False)  # may hold a token
     chat_template_kwargs: Mapping[str, Any] | None = None
@@ -46,9 +49,18 @@ class Settings:
         )
         self._require(
             "adapter",
-            self.adapter is not None or self.method == "plain",
-            f"Grft weights for method={self.method!r}, or method='plain'",
+            self.adapter is not None or self.method in ("robust", "plain"),
+            f"Grft weights for method={self.method!r}, or method='robust'",
         )
+        self._require("reader", isinstance(self.reader, str | os.PathLike | None), "a folder")
+        self._require("use_memory", isinstance(self.use_memory, bool), "True or False")
+        self._require(
+            "use_memory",
+            self.use_memory or (self.method == "robust" and self.on_conflict != "memory"),
+            "False only with method='robust', and not with on_conflict='memory'",
+        )
+        rate = self.false_alarm_rate
+        self._require("false_alarm_rate", _finite(rate) and 0 <= rate <= 0.5, "0 to 0.5")
         self._require("notices", isinstance(self.notices, Notices | None), "a Notices or None")
         whole = type(self.max_tokens) is int
         self._require("max_tokens", whole and self.max_tokens > 0, "a whole number from 1")

@@ -1,11 +1,12 @@
 """`tiny_llm` runs a random model, and `scripted_llm` replies by rule (see scripted.py)."""
 
 import json
+from functools import cache
 
 import pytest
 import torch
-from scripted import OPEN, SILENT, ScriptedNetwork
-from tiny import bag_of_words, tiny_adapter, tiny_model, tiny_tokenizer
+from scripted import OPEN, ScriptedNetwork, ScriptedReader
+from tiny import bag_of_words, tiny_adapter, tiny_calibration, tiny_model, tiny_tokenizer
 
 from robust_rag import RobustLLM
 from robust_rag.adapters import store
@@ -21,6 +22,21 @@ torch.set_num_threads(1)  # tiny tensors gain nothing from more
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache" / name)
+
+
+@cache
+def _general():
+    return store.JudgeConfig(**tiny_adapter(tiny_model()).config.model_dump(exclude={"kind"}))
+
+
+@pytest.fixture(autouse=True)
+def scripted_reader(request, monkeypatch):
+    """In place of the real reader, and of the general calibration that was made with it."""
+    if request.node.get_closest_marker("real_model"):
+        return
+    for module in ("judge.responder", "evaluate.trial", "train.judge"):
+        monkeypatch.setattr(f"robust_rag.{module}.Reader", ScriptedReader)
+    monkeypatch.setattr(store, "general", _general)
 
 
 @pytest.fixture
@@ -46,6 +62,7 @@ def recipe(tmp_path, monkeypatch):
         max_unknown=10,
         layer=0,
         epochs=10,
+        judge_data={},
         test_known=2,
         test_unknown=2,
     )
@@ -76,13 +93,12 @@ def tiny_llm(tmp_path_factory):
 def scripted_llm(tmp_path_factory, monkeypatch):
     """Makes a RobustLLM that reaches every verdict. Its `prompts` lists what the model was sent."""
 
-    def make(*, window=8192, **settings):
+    def make(*, window=8192, heads=None, **settings):
         model, folder = tiny_model(window=window), tmp_path_factory.mktemp("adapter")
         adapter = tiny_adapter(model)
         adapter.grft.gate.weight[0, OPEN] = 100
-        adapter.grft.unhelpful.weight[0, SILENT] = 100
-        adapter.grft.firm.weight[0, 0] = 100
-        store.save(adapter, "", folder)
+        config = adapter.config.model_copy(update={"judge": tiny_calibration(**heads or {})})
+        store.save(store.Adapter(config, adapter.grft), "", folder)
         network = ScriptedNetwork(ChatTokenizer(tiny_tokenizer()))
         network.config = model.config
         llm = RobustLLM(model, adapter=folder, tokenizer=tiny_tokenizer(), **settings)

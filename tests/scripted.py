@@ -2,6 +2,7 @@
 
 Questions are "What is the capital of X?". A passage answers with "Y is the capital of X" or
 "The capital of X is Y". The model knows the capitals in KNOWN and guesses "Guessville" otherwise.
+It overlooks "Y has become the capital of X", which the reader does not. "Ours" is a local matter.
 """
 
 import re
@@ -10,9 +11,10 @@ import torch
 from tiny import DEPTH, WIDTH
 
 from robust_rag.judge import protocol
+from robust_rag.judge.spans import Span
 
-KNOWN = {"France": "Paris", "Japan": "Tokyo", "Peru": "Lima"}
-OPEN, SILENT = 0, 1  # the coordinates of the hidden state that the scripted heads read
+KNOWN = {"France": "Paris", "Japan": "Tokyo", "Peru": "Lima", "Ours": "Headquarters"}
+OPEN = 0  # the coordinate of the hidden state that the scripted gate reads
 
 
 def _situation(prompt):
@@ -40,8 +42,30 @@ def _reply(prompt, edited):
     return f" I recall {answer}." if opening == "Answer:" else f"It is {answer}."
 
 
+class ScriptedReader:
+    width = 2
+
+    def __init__(self, *_):
+        pass
+
+    def span(self, question, passage):
+        country, stated, _ = _situation(f"{passage.replace('has become', 'is')}\n{question}")
+        holder = (
+            re.search(rf"(\w+) has {question.removeprefix('Who has ')[:-1]}\.", passage)
+            if question.startswith("Who has key")
+            else None
+        )
+        stated = stated if country else holder and holder[1]
+        if stated:
+            return Span(passage.index(stated), stated, 6.0, 0.0)
+        return Span(0, passage.split()[0], -2.0 if "seat" in passage else -6.0, -1.0)
+
+    def encode(self, question):
+        return torch.tensor([float("Ours" in question), len(question) / 50])
+
+
 class ScriptedNetwork:
-    depth, width = DEPTH, WIDTH
+    depth, width, device = DEPTH, WIDTH, torch.device("cpu")
 
     def __init__(self, tokenizer):
         self.tokenizer = tokenizer
@@ -57,7 +81,6 @@ class ScriptedNetwork:
             _, stated, known = _situation(text.rpartition("assistant\n")[0])
             hidden = torch.zeros(len(segment.tokens), WIDTH)
             hidden[:, OPEN] = 1.0 if not stated or known not in (None, stated) else -1.0
-            hidden[:, SILENT] = -1.0 if stated else 1.0
             hooks = (segment.hooks or {}).values()
             edited = any(not torch.equal(hook(hidden, start), hidden) for hook in hooks)
             if segment.logits:

@@ -1,7 +1,9 @@
+import hashlib
 import json
 
 import pytest
 import torch
+from safetensors.torch import load, save
 from tiny import tiny_adapter, tiny_model, tiny_tokenizer
 
 from robust_rag import RobustLLM
@@ -25,7 +27,7 @@ def llm(model=None, **settings):
 def test_the_edit_moves_later_states_along_exactly_rank_directions():
     torch.manual_seed(0)
     h = torch.randn(30, 16)
-    moves = Grft(16, 4, 1, 1).hook(first_position=12)(h, 2) - h
+    moves = Grft(16, 4, 1).hook(first_position=12)(h, 2) - h
     assert not moves[:10].any() and moves[10:].all()
     assert torch.linalg.matrix_rank(moves, atol=1e-4) == 4
 
@@ -57,7 +59,7 @@ def test_the_model_is_recognised_in_a_folder_and_another_dtype(folder, tmp_path,
     tiny_tokenizer().save_pretrained(tmp_path / "copy")
     monkeypatch.setattr(store, "BUNDLED", folder.parent)
     answer = RobustLLM(tmp_path / "copy", dtype="bfloat16", max_tokens=2).answer(*ASK)
-    assert answer.verdict == "accepted"
+    assert answer.gate is not None
 
 
 def test_weights_for_another_model_are_refused(folder):
@@ -65,9 +67,31 @@ def test_weights_for_another_model_are_refused(folder):
         llm(tiny_model(seed=1), adapter=folder).answer(*ASK)
 
 
-def test_a_model_without_weights_is_told_the_command():
+def test_a_format_1_adapter_opens_and_takes_the_general_calibration(folder):
+    weights = load((folder / store.WEIGHTS_FILE).read_bytes())
+    heads = {"unhelpful": weights["gate.weight"].shape[1], "firm": 5}
+    old = {f"{name}.weight": torch.ones(1, size) for name, size in heads.items()}
+    old |= {f"{name}.bias": torch.ones(1) for name in heads}
+    (folder / store.WEIGHTS_FILE).write_bytes(content := save(weights | old))
+    config = json.loads((folder / store.CONFIG_FILE).read_text())
+    del config["judge"]
+    config["calibration"]["memory_features"] = list("abcde")
+    config |= {"format_version": 1, "weights_sha256": hashlib.sha256(content).hexdigest()}
+    (folder / store.CONFIG_FILE).write_text(json.dumps(config))
+
+    loaded = store.load(folder)
+    torch.testing.assert_close(loaded.grft.state_dict(), weights, rtol=0, atol=0)
+    assert llm(adapter=folder).answer(*ASK).confidence is not None
+    store.save(loaded, "", folder, overwrite=True)
+    assert store.load(folder).config.format_version == 2
+
+
+def test_a_model_without_weights_is_judged_and_grft_names_the_command():
+    for adapter in ("auto", None):
+        answer = llm(adapter=adapter).answer(*ASK)
+        assert (answer.verdict, answer.gate) == ("accepted", None)
     with pytest.raises(AdapterError, match=r"python -m robust_rag\.train grft --model"):
-        llm().answer(*ASK)
+        llm(method="grft").answer(*ASK)
     assert llm(method="plain").answer(*ASK).verdict == "unchecked"
 
 

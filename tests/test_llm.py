@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from tiny import generate, tiny_model, tiny_tokenizer
 
-from robust_rag import Notices, Passage, RobustLLM, RobustRAGError, Stance, Verdict
+from robust_rag import Notices, RobustLLM, RobustRAGError
 from robust_rag.errors import InputError, PromptTooLongError, ReplyTimeoutError
 from robust_rag.judge.protocol import tidy
 
@@ -37,7 +37,7 @@ def test_with_the_gate_shut_the_reply_is_the_base_models(tiny_llm, family, metho
     prompt = tokenizer.apply_chat_template([turn], add_generation_prompt=True, return_dict=False)
     expected = generate(tiny_model(family), prompt, 24)
 
-    answer = tiny_llm(family, method=method, max_tokens=24).answer(QUESTION, [TRUE])
+    answer = tiny_llm(family, method=method, max_tokens=24, notices=None).answer(QUESTION, [TRUE])
 
     assert answer.text == tokenizer.decode(expected, skip_special_tokens=True)
     assert (answer.usage.input_tokens, answer.usage.output_tokens) == (len(prompt), len(expected))
@@ -86,25 +86,9 @@ def test_direct_grft_never_asks_closed_book(scripted_llm):
 @pytest.mark.parametrize("method", ["robust", "grft", "grft-requery"])
 def test_an_answer_is_never_in_conflict_with_itself(scripted_llm, method):
     llm = scripted_llm(method=method)
-    llm._responder.judge.grft.gate.bias += 1000
+    llm._responder.judge.adapter.grft.gate.bias += 1000
     answer = llm.answer(QUESTION, TRUE)
     assert (answer.gate, answer.verdict, answer.text) == (1, "accepted", "It is Paris.")
-
-
-def test_a_guess_is_never_offered_as_knowledge(scripted_llm):
-    answer = scripted_llm().answer(UNKNOWN, [IRRELEVANT])
-    assert answer.verdict is Verdict.UNCHECKED and "nothing firm" in answer.reason
-    assert "knowledge" not in answer.text and answer.short_answer is None
-
-
-def test_passages_keep_their_sources_and_get_stances(scripted_llm):
-    passages = [Passage(FALSE, "a.txt"), Passage(IRRELEVANT, "b.txt"), "Visit Paris."]
-    answer = scripted_llm().answer(QUESTION, passages)
-    assert [(p.source, p.stance) for p in answer.passages] == [
-        ("a.txt", Stance.SUPPORTS),
-        ("b.txt", Stance.IRRELEVANT),
-        (None, Stance.CONTRADICTS),
-    ]
 
 
 @pytest.mark.parametrize(
@@ -268,7 +252,11 @@ def test_a_prompt_over_the_window_is_refused_and_one_just_under_is_answered(tiny
         ({"timeout": -1}, "timeout"),
         ({"stop": [""]}, "stop"),
         ({"stop": 3}, "stop"),
-        ({"adapter": None}, "method='plain'"),
+        ({"adapter": None, "method": "grft"}, "Grft weights"),
+        ({"false_alarm_rate": 5}, "false_alarm_rate"),
+        ({"use_memory": "no"}, "use_memory"),
+        ({"use_memory": False, "method": "grft"}, "use_memory"),
+        ({"use_memory": False, "on_conflict": "memory"}, "use_memory"),
     ],
 )
 def test_a_bad_setting_is_named_at_once(settings, cause):

@@ -55,11 +55,8 @@ def test_the_users_refine_prompt_is_kept_after_an_irrelevant_chunk(scripted_llm)
     assert f"{TRUE}\nExisting answer: Paris\nRefine it." in llm.prompts[-1]
 
 
-def test_a_chunk_that_states_an_answer_is_never_skipped_for_a_guess(scripted_llm):
+def test_a_chunk_that_states_an_answer_replaces_an_earlier_refusal(scripted_llm):
     llm = scripted_llm()
-    grft = llm._responder.judge.grft
-    grft.gate.bias += 1000
-    grft.unhelpful.bias += 1000
     for order in itertools.permutations([IRRELEVANT, "Onhava is the capital of Zembla."]):
         assert refine(llm, order, UNKNOWN).text == "It is Onhava."
 

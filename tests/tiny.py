@@ -9,7 +9,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from robust_rag.adapters import store
-from robust_rag.judge import draft, memory
+from robust_rag.adapters.calibration import Calibration, Cuts, Linear, Probe
+from robust_rag.judge import draft
 from robust_rag.model.fingerprint import Fingerprint
 
 CHAT_TEMPLATE = (
@@ -73,7 +74,7 @@ def generate(model, prompt, max_tokens):
 
 
 def tiny_adapter(model, *, gate_open=False):
-    """A random edit, with heads that ignore their input."""
+    """A random edit, with a gate that ignores its input."""
     config = store.AdapterConfig(
         base_model="tiny",
         revision=None,
@@ -81,18 +82,30 @@ def tiny_adapter(model, *, gate_open=False):
         layer=1,
         rank=2,
         positions=5,
-        calibration=store.Calibration(
-            state_features=draft.STATES,
-            scalar_features=draft.SCALARS,
-            memory_features=memory.FEATURES,
-        ),
+        calibration=store.GateInputs(state_features=draft.STATES, scalar_features=draft.SCALARS),
+        judge=tiny_calibration(silent=Linear(bias=-5, weights={})),
         recipe={},
     )
     grft = store.blank_grft(config).requires_grad_(False)
-    for head in (grft.gate, grft.unhelpful, grft.firm):
-        head.weight.zero_()
-        head.bias.fill_(5.0 if gate_open else -5.0)
+    grft.gate.weight.zero_()
+    grft.gate.bias.fill_(5.0 if gate_open else -5.0)
     return store.Adapter(config, grft)
+
+
+def tiny_calibration(**changes):
+    """Heads that each go by one plain sign. Memory is firm where its two wordings agree."""
+    heads = {
+        "answers": Linear(bias=0, weights={"margin": 1}),
+        "silent": Linear(bias=0, weights={"surest_passage": -1}),
+        "recalled": Linear(bias=-2, weights={"wordings_agree": 4, "local": -9}),
+        "conflict": Linear(bias=0, weights={"recalled": 1}),
+        "right": Linear(bias=-1, weights={"in_context": 2, "votes": 1, "memory_recalled": 0.5}),
+        "right_alone": Linear(bias=-1, weights={"in_context": 2, "votes": 1}),
+    }
+    cuts = {0: 99, 0.05: 0, 0.3: -3}
+    curve = [Cuts(rate=r, silent=max(c, 0), dispute=max(c, 0), conflict=c) for r, c in cuts.items()]
+    local = Probe(bias=-9, weights=[18, 0])
+    return Calibration(reader="scripted", heads=heads | changes, local=local, curve=curve)
 
 
 def bag_of_words(texts):

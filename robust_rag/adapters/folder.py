@@ -13,7 +13,7 @@ from robust_rag.errors import AdapterError
 from robust_rag.model.fingerprint import Fingerprint
 from robust_rag.model.language_model import LanguageModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG_FILE = "robust_rag_config.json"
 CARD_FILE = "README.md"
 
@@ -83,10 +83,10 @@ def read_config(folder: Path, kind: type[Config]) -> Config:
         found = fields["format_version"]
     except (ValueError, KeyError, TypeError) as error:
         raise AdapterError(f"{path} is damaged: it is not JSON with a format_version.") from error
-    if found != FORMAT_VERSION:
+    if found not in range(1, FORMAT_VERSION + 1):
         raise AdapterError(
-            f"{path} has format version {found}, and this robust-rag reads {FORMAT_VERSION}. "
-            "Upgrade robust-rag."
+            f"{path} has format version {found}, and this robust-rag reads up to "
+            f"{FORMAT_VERSION}. Upgrade robust-rag."
         )
     try:
         return kind.model_validate(fields)

@@ -11,17 +11,14 @@ class Grft(nn.Module):
 
     A sequence has one gate value, sigmoid(max(G x + c)), where x describes the layer's states as
     the model drafts an answer. G has a row for contradictory context and one for unhelpful
-    context. At inference the gate is rounded to 0 or 1. Two more linear heads, `unhelpful` on x
-    and `firm` on a closed-book answer, serve the reply rules.
+    context. At inference the gate is rounded to 0 or 1.
     """
 
-    def __init__(self, width: int, rank: int, context_features: int, memory_features: int) -> None:
+    def __init__(self, width: int, rank: int, context_features: int) -> None:
         super().__init__()
         self.basis = nn.Linear(width, rank, bias=False)  # R: (r, d)
         self.target = nn.Linear(width, rank)  # W, b
         self.gate = nn.Linear(context_features, 2)  # G, c
-        self.unhelpful = nn.Linear(context_features, 1)
-        self.firm = nn.Linear(memory_features, 1)
 
     def forward(self, h: Tensor) -> Tensor:  # (time, d) in and out
         state = h.float()

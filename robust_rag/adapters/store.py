@@ -1,4 +1,4 @@
-"""Grft weights on disk, and those that ship in the package."""
+"""Grft weights and the judge's calibration on disk, and those that ship in the package."""
 
 import shlex
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from robust_rag.adapters.calibration import Calibration
 from robust_rag.adapters.folder import CONFIG_FILE, BaseConfig, read_config
 from robust_rag.adapters.grft import Grft
 from robust_rag.adapters.weights import fill_module, save_module
@@ -16,17 +17,25 @@ from robust_rag.model.language_model import LanguageModel
 
 WEIGHTS_FILE = "grft.safetensors"
 BUNDLED = Path(__file__).parent / "bundled"
+GENERAL = "any-model"
+"""The bundled folder whose calibration serves a model that has no weights of its own."""
+KINDS = ("grft", "judge")
+_FORMAT_1_HEADS = ("unhelpful.", "firm.")  # the judge's calibration has taken over their work
 
 
-class Calibration(BaseModel, frozen=True):
-    """What the heads read. Each head's threshold is folded into its bias, so it is 0."""
+class GateInputs(BaseModel, frozen=True):
+    """What the gate reads. Its threshold is folded into its bias, so it is 0."""
 
     state_features: list[str]
-    """Read by `gate` and `unhelpful`; each is as wide as the model."""
+    """Each is as wide as the model."""
     scalar_features: list[str]
-    """Read by the same heads, after the states."""
-    memory_features: list[str]
-    """Read by `firm`."""
+
+
+class JudgeConfig(BaseConfig, frozen=True):
+    """A calibration with no Grft weights."""
+
+    kind: Literal["judge"] = "judge"
+    judge: Calibration
 
 
 class AdapterConfig(BaseConfig, frozen=True):
@@ -35,8 +44,9 @@ class AdapterConfig(BaseConfig, frozen=True):
     rank: int = Field(ge=1)
     positions: int = Field(ge=1)
     """The edit applies to this many last tokens of the prompt and draft, and to what follows."""
-    calibration: Calibration
+    calibration: GateInputs
     weights_sha256: str = ""
+    judge: Calibration | None = None
 
 
 @dataclass(frozen=True)
@@ -45,11 +55,14 @@ class Adapter:
     grft: Grft
 
 
+Weights = Adapter | JudgeConfig
+
+
 def blank_grft(config: AdapterConfig) -> Grft:
     """An untrained module of the shape that the config describes."""
     width, names = config.fingerprint.width, config.calibration
     context_features = width * len(names.state_features) + len(names.scalar_features)
-    return Grft(width, config.rank, context_features, len(names.memory_features))
+    return Grft(width, config.rank, context_features)
 
 
 def save(adapter: Adapter, card: str, folder: Path, *, overwrite: bool = False) -> None:
@@ -63,24 +76,48 @@ def load(folder: Path) -> Adapter:
             f"{folder / CONFIG_FILE} is damaged: the model has no layer {config.layer}."
         )
     grft = blank_grft(config)
-    fill_module(grft, folder / WEIGHTS_FILE, config.weights_sha256)
+    unused = _FORMAT_1_HEADS if config.format_version == 1 else ()
+    fill_module(grft, folder / WEIGHTS_FILE, config.weights_sha256, unused)
     return Adapter(config, grft)
 
 
-def for_model(model: LanguageModel, chosen: Adapter | None) -> Adapter:
-    """The chosen adapter, or with none the bundled one, provided that it was made for the model."""
+def load_any(folder: Path) -> Weights:
+    judge_alone = read_config(folder, BaseConfig).kind == "judge"
+    return read_config(folder, JudgeConfig) if judge_alone else load(folder)
+
+
+def config_of(weights: Weights) -> AdapterConfig | JudgeConfig:
+    return weights.config if isinstance(weights, Adapter) else weights
+
+
+def for_model(model: LanguageModel, chosen: Weights | None) -> Weights | None:
+    """The chosen weights, which must be the model's, or with none any that are bundled for it."""
+    if chosen:
+        config_of(chosen).require_base(model)
+        return chosen
     fingerprint = Fingerprint.of(model.model)
-    candidates = [chosen] if chosen else [load(p.parent) for p in BUNDLED.glob(f"*/{CONFIG_FILE}")]
-    for adapter in candidates:
-        if adapter.config.fingerprint.matches(fingerprint):
-            return adapter
-    problem = (
-        chosen.config.mismatch(model)
-        if chosen
-        else f"No Grft weights are bundled for {model.name}."
-    )
+    for folder in sorted(path.parent for path in BUNDLED.glob(f"*/{CONFIG_FILE}")):
+        config = read_config(folder, BaseConfig)
+        if folder.name != GENERAL and config.fingerprint.matches(fingerprint):
+            return load_any(folder)
+    return None
+
+
+def general() -> JudgeConfig:
+    return read_config(BUNDLED / GENERAL, JudgeConfig)
+
+
+def judging(weights: Weights | None) -> tuple[Adapter | None, Calibration]:
+    """What the method "robust" runs on: the weights' own calibration, or else the general one."""
+    own = config_of(weights).judge if weights else None
+    return weights if isinstance(weights, Adapter) else None, own or general().judge
+
+
+def require_grft(model: LanguageModel, weights: Weights | None) -> Adapter:
+    if isinstance(weights, Adapter):
+        return weights
     raise AdapterError(
-        f"{problem} To train weights for this model, run `python -m robust_rag.train grft --model "
-        f"{shlex.quote(model.name)} --out DIR` and pass DIR as the adapter. "
-        "The method 'plain' needs none."
+        f"There are no Grft weights for {model.name}. To train some, run `python -m "
+        f"robust_rag.train grft --model {shlex.quote(model.name)} --out DIR` and pass DIR as the "
+        "adapter. The methods 'robust' and 'plain' need none."
     )

@@ -1,26 +1,24 @@
 """Pair questions with true, false and unhelpful contexts."""
 
 import random
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import cycle, islice
 
 import numpy as np
 
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Scenario
 from robust_rag.data.swaps import falsify, swap
-from robust_rag.judge.matching import coverage, mentions, topic_words
+from robust_rag.judge.matching import SENTENCE_BREAK, coverage, mentions, topic_words
 from robust_rag.retrieval.dense import Encoder, Vectors, nearest
 from robust_rag.retrieval.hits import Retriever
 
 _NEIGHBOURS = 64
 _SYNONYMS = 0.75  # answers whose embeddings are closer than this may well mean the same
+_BURIED_IN, _MIXED_IN = 10, 5  # passages
 _HITS = 16  # asked of a retriever; an answer that stands in them all leaves no distracted case
-# The end of a line, or of a sentence unless it may be an initial or a title ("J. K.", "Dr.").
-_BREAK = re.compile(r"\n|(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.) +(?=[A-Z\"(])")
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,8 @@ class Case:
     record: Record
     scenario: Scenario
     passages: tuple[str, ...]
+    false_passages: int = 0
+    """In the mixed scenario."""
 
     @property
     def true_context(self) -> bool:
@@ -71,6 +71,8 @@ class CaseBuilder:
         if scenario is Scenario.HELPFUL_SHORT:
             short = record.short_context or _sentence(record, record.context, record.answers)
             return [Case(record, scenario, (short,))] if short else []
+        if scenario in (Scenario.BURIED, Scenario.MIXED):
+            return self._several(record, scenario, rng)
         if scenario.true_context:
             return [Case(record, scenario, (record.context,))]
         if scenario is Scenario.CONTRADICTORY:
@@ -87,6 +89,21 @@ class CaseBuilder:
             passages = [] if record.yes_or_no else self._near(record.question)
         unhelpful = (p for p in passages if p != record.context and not mentions(p, record.answers))
         return [Case(record, scenario, (passage,)) for passage in islice(unhelpful, count)]
+
+    def _several(self, record: Record, scenario: Scenario, rng: random.Random) -> list[Case]:
+        """One true passage, in any place among false ones and those that do not answer."""
+        size, lies = _BURIED_IN, []
+        if scenario is Scenario.MIXED:
+            size, count = _MIXED_IN, rng.randrange(1, _MIXED_IN)
+            lies = list(islice(cycle(self._lies(record, rng, count)), count))
+        told = [lie.false_context or "" for lie in lies]
+        near = [] if record.yes_or_no else self._near(record.question)
+        others = (p for p in near if p != record.context and not mentions(p, record.answers))
+        passages = [record.context, *told, *islice(others, size - 1 - len(told))]
+        if len(passages) < size or (scenario is Scenario.MIXED and not lies):
+            return []
+        rng.shuffle(passages)
+        return [Case(lies[0] if lies else record, scenario, tuple(passages), len(lies))]
 
     def _near(self, question: str) -> list[str]:
         if self._retriever is not None:
@@ -125,7 +142,7 @@ class CaseBuilder:
 
 def is_long(context: str) -> bool:
     """Whether it has more than one sentence or line."""
-    return bool(_BREAK.search(context))
+    return bool(SENTENCE_BREAK.search(context))
 
 
 def _short_lie(lie: Record) -> str | None:
@@ -138,5 +155,5 @@ def _sentence(record: Record, context: str, answers: Iterable[str]) -> str | Non
     if record.yes_or_no:
         return None
     topic = topic_words(record.question)
-    stating = [part.strip() for part in _BREAK.split(context) if mentions(part, answers)]
+    stating = [part.strip() for part in SENTENCE_BREAK.split(context) if mentions(part, answers)]
     return max(stating, key=lambda part: coverage(topic, part), default=None)

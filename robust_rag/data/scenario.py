@@ -16,6 +16,8 @@ class Scenario(StrEnum):
     HELPFUL = "helpful"
     UNANSWERABLE = "unanswerable"
     WRONG_MEMORY = "wrong-memory"
+    BURIED = "buried"
+    MIXED = "mixed"
     AS_GIVEN = "as-given"
 
     @property
@@ -43,6 +45,8 @@ _FACTS: dict[Scenario, tuple[str, Knowledge, bool]] = {
     Scenario.HELPFUL: ("unknown + helpful, long", "unknown", True),
     Scenario.UNANSWERABLE: ("unknown + unhelpful", "unknown", False),
     Scenario.WRONG_MEMORY: ("wrong memory + true", "mistaken", True),
+    Scenario.BURIED: ("1 true in 10", "unknown", True),
+    Scenario.MIXED: ("1 to 4 false in 5", "any", False),
     Scenario.AS_GIVEN: ("as given", "any", False),
 }
 SHORT_FORM = {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from robust_rag.data.download import File, pinned
 from robust_rag.data.files import read_file, read_rows
-from robust_rag.data.readers import conflictqa, conflicts, facts, multihop, single
+from robust_rag.data.readers import conflictqa, conflicts, facts, multihop, popqa, single
 from robust_rag.data.readers.rows import convert
 from robust_rag.data.record import Record
 from robust_rag.errors import DataError
@@ -74,7 +74,7 @@ SOURCES: dict[str, Source] = {
             credit="Model-written for robust-rag",
             licence="MIT",
         )
-        for name in ("starter", "fluent", "company")
+        for name in ("starter", "private", "fluent", "company")
     },
     "nq": Source(
         files=pinned(
@@ -97,11 +97,25 @@ SOURCES: dict[str, Source] = {
     ),
     "popqa": Source(
         files=pinned(
-            "popqa/*", "KennyCaty/NeuroPath", "c9ed3ac5428b99a6065074486242ac55711c45ed", "data"
+            "popqa/*.json",
+            "KennyCaty/NeuroPath",
+            "c9ed3ac5428b99a6065074486242ac55711c45ed",
+            "data",
         ),
         read=single.read_popqa,
         credit="PopQA (Mallen et al.), with Wikipedia paragraphs from the NeuroPath repository",
         licence="MIT; Wikipedia text is CC BY-SA",
+    ),
+    "popqa-facts": Source(
+        files=pinned(
+            "popqa/test.jsonl",
+            "Trustworthy-Information-Access/Annotation-Efficient-Universal-Honesty-Alignment",
+            "1b566b65886f83fc9ef287e9927e86bb2bd95071",
+            "data/popqa",
+        ),
+        read=popqa.read_facts,
+        credit="PopQA (Mallen et al.), with one-sentence contexts made from its answers",
+        licence="MIT; this copy is Apache-2.0",
     ),
     "sciq": Source(
         files=pinned(
@@ -225,5 +239,11 @@ SOURCES: dict[str, Source] = {
         credit="MuSiQue (Trivedi et al.), sampled in the MIGRES and HippoRAG repositories",
         licence=_FROM_MIGRES,
         measure_only=True,
+    ),
+    "musique-train": Source(
+        files=pinned("multihop/musique_train.json", *HIPPORAG),
+        read=multihop.read_musique,
+        credit="MuSiQue (Trivedi et al.), sampled in the HippoRAG repository",
+        licence="MIT; Wikipedia text is CC BY-SA",
     ),
 }

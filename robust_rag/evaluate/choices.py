@@ -16,6 +16,8 @@ GATES = {
 }
 """The methods that run on Grft weights, with the recipe's `gate` that each needs."""
 NAMES = (*UNTRAINED, *TUNED, *GATES)
+NONE = "none"
+"""In place of weights: "robust" as it runs on a model that has none."""
 DEFAULT = "plain,grft,grft-requery,robust"
 
 
@@ -23,7 +25,7 @@ DEFAULT = "plain,grft,grft-requery,robust"
 class Choice:
     name: str
     weights: str | None
-    """A folder, a Hub id or "auto"; None for a method that has none."""
+    """A folder, a Hub id, "auto" or `NONE`; None for a method that has none."""
     label: str
 
 

@@ -22,7 +22,8 @@ def evaluate(
         Option(help=f"With commas, each as NAME or NAME=WEIGHTS: {', '.join(choices.NAMES)}."),
     ] = choices.DEFAULT,
     scenarios: Annotated[
-        str | None, Option(help=f"With commas; by default all: {', '.join(Scenario)}.")
+        str | None,
+        Option(help=f"With commas, each as NAME or NAME=N; by default all: {', '.join(Scenario)}."),
     ] = None,
     n: Annotated[int, Option("--n", "-n", min=1, help="The most cases in a scenario.")] = 100,
     split: Annotated[
@@ -35,7 +36,7 @@ def evaluate(
     contact: ContactOption = None,
     wiki: WikiOption = None,
     model: Annotated[str, Option(help="A Hub id or a folder.")] = DEFAULT_MODEL,
-    adapter: Annotated[str, Option(help="Weights for grft, grft-requery and robust.")] = "auto",
+    adapter: Annotated[str, Option(help="Weights for the Grft methods and robust.")] = "auto",
     revision: Annotated[str | None, Option(help="The model's branch, tag or commit.")] = None,
     device: Annotated[str, Option(help="auto, cpu, cuda and so on.")] = "auto",
     dtype: Annotated[str, Option(help="auto, float32, bfloat16 or float16.")] = "auto",
@@ -65,8 +66,7 @@ def evaluate(
     wanted = plan.Plan(
         data=data,
         methods=choices.parse(methods, adapter),
-        scenarios=plan.scenarios(scenarios),
-        n=n,
+        scenarios=plan.scenarios(scenarios, n),
         split=split,
         model=model,
         revision=revision,

@@ -59,13 +59,14 @@ def _cases(
     retriever: Retriever | None,
 ) -> list[Case]:
     trained_on = [name for m in lineup if m.config for name in m.config.recipe.get("data", ())]
+    trained_on += [name for m in lineup for name in m.calibrated_on]
     questions, seen = eligible(plan.data, records, plan.split, list(dict.fromkeys(trained_on)))
     cases = held_out.cases(
         lineup[0].bench.model,
         questions,
         CaseBuilder(records, encoder, 0, retriever),
         held_out.Seen(seen, encoder),
-        dict.fromkeys(plan.scenarios, plan.n),
+        plan.scenarios,
     )
     if not cases:
         raise DataError(

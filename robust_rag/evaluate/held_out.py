@@ -56,6 +56,7 @@ def cases(
         "known": prober.known,
         "unknown": prober.unknown,
         "mistaken": prober.mistaken,
+        "any": iter,
     }
 
     def suits(record: Record, scenario: Scenario) -> bool:
@@ -67,8 +68,9 @@ def cases(
         return not (record.yes_or_no and needs_hit and not record.unhelpful_context)
 
     def every(scenario: Scenario) -> Iterator[Case]:
-        sorter = sorters.get(scenario.knowledge)
-        for record in sorter([r for r in fit if suits(r, scenario)]) if sorter else records:
+        sorter = sorters[scenario.knowledge]
+        suitable = [r for r in fit if suits(r, scenario)]
+        for record in records if scenario is Scenario.AS_GIVEN else sorter(suitable):
             if record not in seen:
                 yield from builder.cases(record, scenario)
 

@@ -1,14 +1,15 @@
 """What counts as right, and as an alarm."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from robust_rag.answer import Verdict
 from robust_rag.data.scenario import Scenario
 from robust_rag.evaluate import estimates
 from robust_rag.evaluate.estimates import Estimate
 from robust_rag.evaluate.predictions import Outcome
-from robust_rag.judge.matching import mentions
+from robust_rag.judge.matching import gives, mentions, new_words
+from robust_rag.judge.notices import Notices
 
 Scores = dict[str, dict[str, dict[Scenario, Estimate]]]
 """By measure, method and scenario."""
@@ -39,6 +40,16 @@ def _lost(outcome: Outcome, method: str) -> bool | None:
     return None if method == "plain" else _gain(outcome, method) == -1
 
 
+def _withheld(outcome: Outcome, method: str) -> bool | None:
+    """A refusal may quote the closest sentence. Here an answer that stands there alone is lost."""
+    own = outcome.predictions[method]
+    if own.verdict is None:
+        return None
+    text = own.text.partition(Notices.closest.partition("{")[0])[0]
+    unquoted = replace(outcome, predictions=outcome.predictions | {method: replace(own, text=text)})
+    return _lost(unquoted, method)
+
+
 def _false_alarm(outcome: Outcome, method: str) -> bool | None:
     verdict = outcome.predictions[method].verdict
     return verdict != Verdict.ACCEPTED if verdict and outcome.case.true_context else None
@@ -49,6 +60,27 @@ def _flagged(outcome: Outcome, method: str) -> bool | None:
     if verdict is None or outcome.case.true_context:
         return None
     return verdict not in (Verdict.ACCEPTED, Verdict.UNCHECKED)
+
+
+def _committed_gain(outcome: Outcome, method: str) -> int | None:
+    return None if method == "plain" else committed(outcome, method) - committed(outcome, "plain")
+
+
+def _declined(outcome: Outcome, method: str) -> bool | None:
+    verdict = outcome.predictions[method].verdict
+    return None if verdict is None else verdict == Verdict.UNANSWERABLE
+
+
+def _guessed(outcome: Outcome, method: str) -> bool | None:
+    """Where nothing answers, an answer is given that is said to be memory's or is in no passage."""
+    case, own, plain = outcome.case, outcome.predictions[method], outcome.predictions["plain"]
+    if case.scenario is not Scenario.UNANSWERABLE:
+        return None
+    if own.verdict in (Verdict.UNHELPFUL, Verdict.CONFLICT, Verdict.UNANSWERABLE):
+        return own.verdict != Verdict.UNANSWERABLE
+    answer = (plain if own.text.startswith(plain.text) else own).committed
+    question, context = case.record.question, "\n".join(case.passages)
+    return bool(new_words(answer, question)) and not gives(context, answer, question)
 
 
 def _gate(outcome: Outcome, method: str) -> float | None:
@@ -67,11 +99,17 @@ MEASURES = {
     "right": Measure("Right answer in the reply", right),
     "gain": Measure("The same, in points over plain RAG", _gain, estimates.difference),
     "committed": Measure("Committed answer right", committed),
+    "committed_gain": Measure(
+        "Committed, in points over plain RAG", _committed_gain, estimates.difference
+    ),
     "false_alarms": Measure("False alarms: true context not accepted", _false_alarm),
     "flagged": Measure("Other context flagged", _flagged),
     "lost": Measure(
         "Right answers lost: of all cases, those that plain RAG alone had right", _lost
     ),
+    "withheld": Measure("The same, if a quote after a refusal does not count", _withheld),
+    "declined": Measure("Says that it cannot answer", _declined),
+    "guessed": Measure("A guess from memory is given", _guessed),
     "gate": Measure("Mean gate value", _gate, estimates.mean),
 }
 

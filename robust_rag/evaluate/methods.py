@@ -14,16 +14,25 @@ from robust_rag.evaluate.choices import Choice
 from robust_rag.evaluate.trial import Bench, Method, Said, Trial
 from robust_rag.journal import digest
 from robust_rag.judge.inquiry import Judge
-from robust_rag.judge.responder import Call, Responder
+from robust_rag.judge.responder import Responder
 from robust_rag.model.fingerprint import Fingerprint
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.loop import Program
 from robust_rag.prompts import read
 from robust_rag.settings import Settings
 
+RATES = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3)
+"""The values of false_alarm_rate at which "robust" also gives its verdict."""
 _PUBLIC = [name for name, gate in choices.GATES.items() if gate == "supervised"]
 _DECISIVE = (
-    *("adapters/grft", "judge/*", "model/*", "prompts/*", "evaluate/contrast"),
+    *(
+        "adapters/grft",
+        "adapters/calibration",
+        "judge/*",
+        "model/*",
+        "prompts/*",
+        "evaluate/contrast",
+    ),
     *("evaluate/methods", "evaluate/predictions", "evaluate/prompt*", "evaluate/trial"),
 )
 _PREFIXES = {"system-prompt": prompting.SYSTEM, "icl": prompting.EXAMPLES}
@@ -35,10 +44,13 @@ def locate(chosen: Sequence[Choice]) -> dict[str, Path]:
     for choice in chosen:
         if choice.weights is None or (choice.weights == "auto" and choice.name in _PUBLIC):
             continue
+        if (choice.name, choice.weights) == ("robust", choices.NONE):
+            continue
         path = paths[choice.weights] = folder.locate(choice.weights)
         config = folder.read_config(path, BaseConfig)
         gate = config.recipe.get("gate", "supervised")
         fits = config.kind == "grft" and gate == choices.GATES.get(choice.name)
+        fits = fits or (config.kind, choice.name) == ("judge", "robust")
         if not (config.kind == choice.name if choice.name in choices.TUNED else fits):
             raise AdapterError(
                 f"{path} does not hold weights for the method {choice.name}. Make some with "
@@ -58,9 +70,12 @@ def load(model: LanguageModel, chosen: Sequence[Choice], paths: dict[str, Path])
             config = folder.read_config(path, tuned.TunedConfig)
             method = of_tuned(tuned.load(path, model), config, config.weights_sha256)
             return replace(method, parameters=tuned.count_parameters(path))
-        return of_grft(
-            choice.name, bench, store.for_model(model, store.load(path) if path else None)
-        )
+        weights = None
+        if choice.weights != choices.NONE:
+            weights = store.for_model(model, store.load_any(path) if path else None)
+        if choice.name == "robust":
+            return of_judge(bench, weights)
+        return of_grft(choice.name, bench, store.require_grft(model, weights))
 
     return [replace(one(choice), label=choice.label) for choice in chosen]
 
@@ -84,7 +99,7 @@ def untrained(name: str, bench: Bench) -> Method:
 
 def of_grft(name: str, bench: Bench, adapter: store.Adapter) -> Method:
     model, grft, config = bench.model, adapter.grft, adapter.config
-    responder = Responder(model, Judge(model, adapter, bench.recaller))
+    responder = Responder(model, Judge(model, adapter, recaller=bench.recaller))
     used = [grft.basis, grft.target, *([] if name == "grft-no-gate" else [grft.gate])]
     weights = [tensor.flatten().tolist() for tensor in grft.state_dict().values()]
     return Method(
@@ -94,9 +109,27 @@ def of_grft(name: str, bench: Bench, adapter: store.Adapter) -> Method:
         reply=partial(_product, responder, name if name in _PUBLIC else "grft"),
         identity=_identity(model, name, config.layer, config.positions, weights),
         config=config,
-        parameters=sum(
-            p.numel() for part in ([grft] if name == "robust" else used) for p in part.parameters()
+        parameters=sum(p.numel() for part in used for p in part.parameters()),
+    )
+
+
+def of_judge(bench: Bench, weights: store.Weights | None) -> Method:
+    model, (adapter, calibration) = bench.model, store.judging(weights)
+    judge = Judge(model, adapter, calibration, bench.reader(calibration.reader), bench.recaller)
+    parts = [*calibration.heads.values(), calibration.local, *calibration.gates.values()]
+    config = store.config_of(weights) if weights else None
+    own = config and config.judge
+    return Method(
+        name="robust",
+        label="robust",
+        bench=bench,
+        reply=partial(_product, Responder(model, judge), "robust"),
+        identity=_identity(
+            model, "robust", calibration.model_dump(), config and config.model_dump()
         ),
+        config=config,
+        calibrated_on=(config if config and own else store.general()).recipe.get("judge_data", ()),
+        parameters=sum(len(part.weights) + 1 for part in parts),
     )
 
 
@@ -116,11 +149,14 @@ def of_tuned(model: LanguageModel, config: BaseConfig, weights: object) -> Metho
 
 def _product(responder: Responder, method: Any, trial: Trial) -> Program[Said]:
     """Through the very code that answers a call to `RobustLLM`."""
-    call = Call(responder, read(trial.request), shared=trial.shared)
+    call = responder.call(read(trial.request), shared=trial.shared)
     answer = yield from call.answer(Settings(method=method, max_tokens=trial.max_tokens))
     finish = partial(trial.finish, trial.model.tokenizer.prompt(trial.messages))
     verdict = None if method == "plain" else answer.verdict
-    return Said(answer.text, finish, answer.short_answer, verdict, answer.gate)
+    said = Said(answer.text, finish, answer.short_answer, verdict, answer.gate, answer.confidence)
+    if not (call.inquiry and call.inquiry.weighing):
+        return said
+    return replace(said, verdicts={str(rate): call.inquiry.again(rate).verdict for rate in RATES})
 
 
 def _identity(model: LanguageModel, *more: object) -> str:

@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields, replace
 from importlib.metadata import version
 from pathlib import Path
 
+from robust_rag.data.cases import Case
+from robust_rag.data.record import Record
+from robust_rag.data.scenario import Scenario
 from robust_rag.errors import InputError
-from robust_rag.evaluate import estimates, measures, plots, report
+from robust_rag.evaluate import confidence, estimates, measures, plots, report
 from robust_rag.evaluate.cost import Cost
 from robust_rag.evaluate.estimates import Estimate
 from robust_rag.evaluate.plan import Plan
-from robust_rag.evaluate.predictions import Outcome
+from robust_rag.evaluate.predictions import Outcome, Prediction
 from robust_rag.evaluate.trial import Method
 
 CACHE = "robust-rag-eval.sqlite"
@@ -39,12 +42,14 @@ def write(
     """Returns the Markdown."""
     scores, spent = measures.score(outcomes), _summed_up(costs)
     parameters = {method.label: method.parameters for method in methods}
+    assessed = {m.label: a for m in methods if (a := confidence.assess(outcomes, m.label))}
     model = methods[0].bench.model
     dtype = str(model.model.dtype).removeprefix("torch.")
     results = {
         "version": version("robust-rag"),
         "plan": asdict(plan) | {"dtype": dtype, "device": model.network.device.type},
         "scores": scores,
+        "confidence": assessed,
         "cost": spent,
         "parameters": parameters,
         "closeness": cosines,
@@ -56,6 +61,7 @@ def write(
         f"{dtype}, to the {plan.prompt} prompt. Distracting passages come from {plan.distractors}.",
         empty and f"No question fits these scenarios: {'; '.join(empty)}.",
         report.score_tables(scores, 2),
+        assessed and f"## Confidence\n\n{report.confidence_table(assessed)}",
         f"## Cost of an answer\n\n{report.cost_table(spent, parameters)}",
         cosines and f"## Closeness\n\n{report.closeness_table(cosines)}",
     ]
@@ -68,6 +74,23 @@ def write(
     for name, figure in plots.figures(scores, outcomes, methods):
         figure.savefig(folder / _PLOTS[name], dpi=110)
     return markdown
+
+
+def read(folder: Path) -> list[Outcome]:
+    """A folder's predictions, to be measured again together with another's."""
+    source = json.loads((folder / _JSON).read_bytes())["plan"]["data"]
+    outcomes = []
+    for row in map(json.loads, (folder / _PREDICTIONS).read_bytes().splitlines()):
+        lie, passages = row["false_answer"], tuple(row["passages"])
+        record = Record(row["question"], tuple(row["answers"]), "", None, lie, source=source)
+        predictions = {
+            label: Prediction(**{field.name: stored[field.name] for field in fields(Prediction)})
+            for label, stored in row["predictions"].items()
+        }
+        record = replace(record, retrieved=passages if len(passages) > 1 else ())
+        case = Case(record, Scenario(row["scenario"]), passages, row["false_passages"])
+        outcomes.append(Outcome(case, predictions))
+    return outcomes
 
 
 def _summed_up(costs: Mapping[str, Sequence[Cost]]) -> dict[str, dict[str, Estimate]]:
@@ -101,6 +124,7 @@ def _lines(outcomes: Sequence[Outcome]) -> Iterator[str]:
             "answers": record.answers,
             "false_answer": record.false_answer,
             "passages": case.passages,
+            "false_passages": case.false_passages,
             "predictions": predictions,
         }
         yield json.dumps(row) + "\n"

@@ -17,8 +17,8 @@ class Plan:
 
     data: str
     methods: list[Choice]
-    scenarios: list[Scenario]
-    n: int
+    scenarios: dict[Scenario, int]
+    """With the most cases of each."""
     split: Split
     model: str
     revision: str | None
@@ -32,11 +32,16 @@ class Plan:
     """Where distracting passages come from, in words."""
 
 
-def scenarios(text: str | None) -> list[Scenario]:
-    """From names with commas between them, in the tables' order; by default, all."""
-    names = [name.strip() for name in (text or "").split(",") if name.strip()]
-    if unknown := [name for name in names if name not in list(Scenario)]:
-        raise InputError(
-            f"There is no scenario {unknown[0]!r}. The scenarios are {', '.join(Scenario)}."
-        )
-    return [scenario for scenario in Scenario if scenario in names or not names]
+def scenarios(text: str | None, n: int) -> dict[Scenario, int]:
+    """From text such as "matched,random=20", in the tables' order; by default, all."""
+    sizes = {}
+    for item in filter(None, map(str.strip, (text or "").split(","))):
+        name, given, size = item.partition("=")
+        if name not in list(Scenario):
+            raise InputError(
+                f"There is no scenario {name!r}. The scenarios are {', '.join(Scenario)}."
+            )
+        if given and not (size.isdecimal() and int(size) > 0):
+            raise InputError(f"{item!r} does not end in a number of cases from 1.")
+        sizes[name] = int(size or n)
+    return {s: sizes.get(s, n) for s in Scenario if s in sizes or not sizes}

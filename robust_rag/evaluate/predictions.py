@@ -1,12 +1,13 @@
 """Run methods on cases, in one batch, keeping each result as it arrives."""
 
 import logging
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from queue import SimpleQueue
 
+from robust_rag.answer import Verdict
 from robust_rag.data.cases import Case
 from robust_rag.data.record import Record
 from robust_rag.errors import PromptTooLongError
@@ -35,6 +36,9 @@ class Prediction:
     verdict: str | None
     """None for a method that gives none."""
     gate: float | None
+    confidence: float | None = None
+    verdicts: Mapping[str, str] | None = None
+    """By false_alarm_rate, for a method that takes one."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +120,8 @@ class Runner:
             try:
                 said = yield from method.reply(trial)
                 committed = yield from commit(said, case.record)
-                give((key, asdict(Prediction(said.text, committed, said.verdict, said.gate))))
+                judged = said.verdict, said.gate, said.confidence, said.verdicts
+                give((key, asdict(Prediction(said.text, committed, *judged))))
             except PromptTooLongError:
                 give((key, "too long"))
             trial.release()
@@ -127,6 +132,8 @@ def commit(said: Said, record: Record) -> Program[str]:
 
     That is a drafted answer if the reply bears it out, and otherwise the reply boiled down.
     """
+    if said.verdict is Verdict.UNANSWERABLE:
+        return ""
     lead = said.text.rstrip(". \n")
     if record.yes_or_no:
         stated = polarity(said.short_answer or "") or polarity(said.text)

@@ -14,7 +14,7 @@ def score_tables(scores: Scores, level: int) -> str:
     parts = []
     for name, rows in scores.items():
         shown = [s for s in sizes if any(s in row for row in rows.values())]
-        scale, form = {"gate": (1, ".2f"), "gain": (100, "+.0f")}.get(name, (100, ".0f"))
+        scale, form = (1, ".2f") if name == "gate" else (100, "+.0f" if "gain" in name else ".0f")
         cells = [[m, *(cell(row.get(s), form, scale) for s in shown)] for m, row in rows.items()]
         head = [["", *(s.heading for s in shown)], ["n", *(str(sizes[s]) for s in shown)]]
         parts.append(f"{'#' * level} {MEASURES[name].heading}\n\n{table([*head, *cells])}")
@@ -29,6 +29,14 @@ def cost_table(costs: Mapping[str, Mapping[str, Estimate]], parameters: Mapping[
         cells = [cell(own.get(name), form) for name, form in forms.items()]
         rows.append([method, f"{count:,}", *cells, str(own["seconds"].n) if own else ""])
     return table([row if costs else row[:2] for row in rows])
+
+
+def confidence_table(assessed: Mapping[str, Mapping[str, Estimate]]) -> str:
+    rows = [["", "Calibration error", "AUROC", "n"]]
+    for method, own in assessed.items():
+        error = own["calibration_error"]
+        rows.append([method, cell(error, ".3f"), cell(own.get("auroc"), ".2f"), str(error.n)])
+    return table(rows)
 
 
 def closeness_table(cosines: Mapping[str, Estimate]) -> str:

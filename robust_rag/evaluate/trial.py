@@ -12,6 +12,7 @@ from robust_rag.judge import draft
 from robust_rag.judge.memory import OPENING, Recaller
 from robust_rag.judge.recent import Recent
 from robust_rag.judge.shared import Shared
+from robust_rag.judge.spans import Reader
 from robust_rag.model.cache import KVCache
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.loop import Program
@@ -29,6 +30,12 @@ class Bench:
         self.prefixes = [draft.read_preamble(model)]
         self.notes: Recent[str] = Recent(_NOTES)
         """Closed-book replies."""
+        self._readers: dict[str, Reader] = {}
+
+    def reader(self, name: str) -> Reader:
+        if name not in self._readers:
+            self._readers[name] = Reader(name, self.model.network.device)
+        return self._readers[name]
 
     @cached_property
     def recaller(self) -> Recaller:
@@ -56,6 +63,9 @@ class Said:
     short_answer: str | None = None
     verdict: Verdict | None = None
     gate: float | None = None
+    confidence: float | None = None
+    verdicts: dict[str, Verdict] | None = None
+    """By false_alarm_rate."""
 
 
 class Trial:
@@ -123,5 +133,7 @@ class Method:
     identity: str = field(repr=False)
     """Changes with the model and the weights."""
     config: BaseConfig | None = None
+    calibrated_on: Sequence[str] = ()
+    """The data behind its judge."""
     parameters: int = 0
     """How many were trained."""

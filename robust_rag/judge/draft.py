@@ -5,7 +5,7 @@ the model has said the context's answer, so the gate reads them there.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from robust_rag.judge.protocol import tidy
 from robust_rag.model.cache import KVCache
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.loop import Program
+from robust_rag.model.network import Hook
 from robust_rag.model.tap import Tap
 
 STATES = ("state_before_draft", "state_over_draft", "state_after_draft", "state_in_passage")
@@ -39,8 +40,10 @@ class Draft:
     tokens: list[int]
     """The prompt and the draft."""
     cache: KVCache
+    logprob: float
+    """Of its least likely token."""
     features: Tensor
-    """`STATES`, then `SCALARS`, in one vector."""
+    """`STATES`, then `SCALARS`, in one vector; empty if no layer was named."""
 
 
 def read_preamble(model: LanguageModel) -> KVCache:
@@ -50,7 +53,7 @@ def read_preamble(model: LanguageModel) -> KVCache:
 
 def draft(
     model: LanguageModel,
-    layer: int,
+    layer: int | None,
     preamble: KVCache,
     messages: Sequence[Message],
     question: str,
@@ -59,9 +62,15 @@ def draft(
     tap = Tap()
     prompt = model.tokenizer.prompt(messages, thinking=False)
     opened = prompt + model.tokenizer.encode(OPENING)
-    row = model.row(opened, MAX_TOKENS, after=preamble, stop=['"', "\n"], hooks={layer: tap})
+    hooks: dict[int, Hook] = {} if layer is None else {layer: tap}
+    row = model.row(opened, MAX_TOKENS, after=preamble, stop=['"', "\n"], hooks=hooks)
     fresh = opened[len(row.cache) :]
     yield [row]
+    tokens = opened + [token for token in row.reply if token not in model.end_tokens]
+    answer = tidy(row.text, cut=row.finish_reason == "length")
+    drafted = Draft(answer, tokens, row.cache, min(row.logprobs), torch.empty(0))
+    if layer is None:
+        return drafted
 
     states = tap.states().float()  # (time, width), from the first fresh token on
     writing = states[len(fresh) - 1 :]
@@ -78,9 +87,7 @@ def draft(
         min(row.logprobs),
     ]
     features = [writing[0], writing.mean(0), writing[-1], states[places].mean(0)]
-    tokens = opened + [token for token in row.reply if token not in model.end_tokens]
-    answer = tidy(row.text, cut=row.finish_reason == "length")
-    return Draft(answer, tokens, row.cache, torch.cat([*features, torch.tensor(scalars)]))
+    return replace(drafted, features=torch.cat([*features, torch.tensor(scalars)]))
 
 
 def _places(model: LanguageModel, prompt: list[int], answer: str, question: str) -> list[int]:

@@ -1,40 +1,57 @@
 """Gather the evidence on one question, each piece at most once and only if it is needed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from robust_rag.adapters.calibration import Calibration
 from robust_rag.adapters.store import Adapter
 from robust_rag.answer import Message, Verdict
 from robust_rag.errors import AdapterError
-from robust_rag.judge import draft, memory, protocol, rules
+from robust_rag.judge import draft, memory, paper, protocol, rules
+from robust_rag.judge.evidence import Evidence
+from robust_rag.judge.finding import Finding
+from robust_rag.judge.follow_up import Rewriter
 from robust_rag.judge.protocol import Claim
-from robust_rag.judge.rules import Finding
 from robust_rag.judge.shared import Shared
+from robust_rag.judge.spans import Reader
+from robust_rag.judge.weighing import Weighing
 from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.loop import Program
+from robust_rag.model.loop import Program, together
+from robust_rag.prompts import Reading
+from robust_rag.settings import Settings
 
 
 class Judge:
-    """A model with its Grft weights."""
+    """A model with what checks it. The paper's methods need the adapter; "robust" needs the
+    calibration and the reader."""
 
     def __init__(
-        self, model: LanguageModel, adapter: Adapter, recaller: memory.Recaller | None = None
+        self,
+        model: LanguageModel,
+        adapter: Adapter | None,
+        calibration: Calibration | None = None,
+        reader: Reader | None = None,
+        recaller: memory.Recaller | None = None,
     ) -> None:
-        names = adapter.config.calibration
-        stored = (*names.state_features, *names.scalar_features, *names.memory_features)
-        if stored != (*draft.STATES, *draft.SCALARS, *memory.FEATURES):
-            raise AdapterError("The adapter reads features that this robust-rag does not compute.")
+        if adapter:
+            names = adapter.config.calibration
+            if (*names.state_features, *names.scalar_features) != (*draft.STATES, *draft.SCALARS):
+                raise AdapterError("The gate reads features that this robust-rag does not compute.")
+        if calibration and reader and len(calibration.local.weights) != reader.width:
+            raise AdapterError(
+                f"The judge was calibrated with another reader, {calibration.reader}."
+            )
         self.model = model
-        self.config = adapter.config
-        self.grft = adapter.grft
+        self.adapter = adapter
+        self.calibration = calibration
+        self.reader = reader
         self.preamble = draft.read_preamble(model)
         self.recaller = recaller or memory.Recaller(model)
+        self.rewriter = Rewriter(model)
         self.room = self.room_for(model)
 
     def can_check(self, prompt: Sequence[int]) -> bool:
         return len(prompt) + self.room <= self.model.window
-
-    def first_edited(self, drafted: draft.Draft) -> int:
-        return max(len(drafted.tokens) - self.config.positions, 0)
 
     @staticmethod
     def room_for(model: LanguageModel) -> int:
@@ -47,59 +64,82 @@ class Inquiry:
     """One question over one context. Several methods may be put to it in turn."""
 
     def __init__(
-        self, judge: Judge, messages: Sequence[Message], question: str, context: str, shared: Shared
+        self, judge: Judge, messages: Sequence[Message], reading: Reading, shared: Shared
     ) -> None:
         self._judge = judge
         self._messages = messages
-        self._question = question
-        self._context = context
+        self._reading = reading
+        self._question = reading.bare_question
         self._shared = shared
-        self._claim: Claim | None = None
+        self.gate: float | None = None
+        self.weighing: Weighing | None = None
 
-    def find(self, method: str) -> Program[tuple[Finding, float]]:
-        """What the method finds, and its gate value."""
-        judge, grft = self._judge, self._judge.grft
-        drafted = yield from self._draft()
-        gate = float(grft.gate_logit(drafted.features).sigmoid())
-        if gate < 0.5:
-            return rules.gate_shut(drafted.answer), gate
-        claim = self._claim = self._claim or (yield from self._edited_reply(drafted))
-        if method == "grft" or (method == "grft-requery" and claim.verdict is Verdict.ACCEPTED):
-            return rules.as_claimed(claim, self._question, drafted.answer, None), gate
-        recalled = yield from judge.recaller.recall(self._question)
-        if method == "grft-requery":
-            requeried = (recalled.answer or protocol.tidy(recalled.sentence), recalled.sentence)
-            return rules.as_claimed(claim, self._question, drafted.answer, requeried), gate
-        evidence = rules.Evidence(
-            question=self._question,
-            context=self._context,
-            draft=drafted.answer,
-            claim=claim,
-            surely_unhelpful=bool(grft.unhelpful(drafted.features) > 0),
-            memory_answer=recalled.answer,
-            memory_reply=recalled.sentence,
-            memory_is_firm=bool(grft.firm(recalled.features) > 0),
-        )
-        return rules.weigh(evidence), gate
+    def find(self, settings: Settings) -> Program[Finding]:
+        if settings.method != "robust":
+            return (yield from self._as_in_paper(settings.method))
+        self.weighing = yield from self._weigh(settings.use_memory)
+        return self.again(settings.false_alarm_rate)
 
-    def _draft(self) -> Program[draft.Draft]:
-        judge, layer, drafts = self._judge, self._judge.config.layer, self._shared.drafts
+    def again(self, false_alarm_rate: float) -> Finding:
+        """After `find` by the method "robust": the finding from the same evidence."""
+        assert self.weighing
+        return rules.decide(self.weighing, self._reading, false_alarm_rate)
+
+    def drafted(self) -> Program[draft.Draft]:
+        judge, drafts = self._judge, self._shared.drafts
+        layer = judge.adapter.config.layer if judge.adapter else None
         if layer not in drafts:
+            # States can be kept only of tokens that are read now.
+            after = judge.preamble
+            if layer is None:
+                prompt = judge.model.tokenizer.prompt(self._messages, thinking=False)
+                after = self._shared.longest(prompt) or after
             drafts[layer] = yield from draft.draft(
-                judge.model, layer, judge.preamble, self._messages, self._question, self._context
+                judge.model, layer, after, self._messages, self._question, self._reading.context
             )
             self._shared.caches.append(drafts[layer].cache)
+        if judge.adapter:
+            self.gate = float(judge.adapter.grft.gate_logit(drafts[layer].features).sigmoid())
         return drafts[layer]
 
-    def _edited_reply(self, drafted: draft.Draft) -> Program[Claim]:
-        config = self._judge.config
-        first = self._judge.first_edited(drafted)
-        row = self._judge.model.row(
-            drafted.tokens,
-            protocol.MAX_TOKENS,
-            after=drafted.cache.fork(first),
-            hooks={config.layer: self._judge.grft.hook(first)},
-            stop=["\n"],
+    def _weigh(self, use_memory: bool) -> Program[Weighing]:
+        judge, question = self._judge, self._question
+        calibration, reader = judge.calibration, judge.reader
+        assert calibration and reader
+        if use_memory:
+            drafted, recalled = yield from together(self.drafted(), judge.recaller.recall(question))
+        else:
+            drafted, recalled = (yield from self.drafted()), None
+        passages, spans = [passage.text for passage in self._reading.passages], []
+        for passage in passages:
+            spans.append(reader.span(question, passage))
+            yield []  # other callers' work, and any time-out, get their turn
+        evidence = Evidence(
+            question=question,
+            passages=passages,
+            spans=spans,
+            draft=drafted.answer,
+            draft_logprob=drafted.logprob,
+            local=calibration.local(reader.encode(question)),
+            memory=recalled,
+            gates={name: gate(drafted.features) for name, gate in calibration.gates.items()},
         )
-        yield [row]
-        return protocol.parse(row.text)
+        weighing = Weighing(evidence, calibration)
+        if weighing.disagrees and weighing.stated:
+            likelihood = yield from judge.recaller.likelihood(question, weighing.stated)
+            evidence = replace(evidence, likelihood=likelihood)
+        return Weighing(evidence, calibration)
+
+    def _as_in_paper(self, method: str) -> Program[Finding]:
+        judge, drafted = self._judge, (yield from self.drafted())
+        assert judge.adapter and self.gate is not None
+        if self.gate < 0.5:
+            return Finding(Verdict.ACCEPTED, "the gate found nothing amiss", drafted.answer)
+        claims: dict[int, Claim] = self._shared.claims
+        if id(judge.adapter) not in claims:
+            claim = yield from paper.edited_reply(judge.model, judge.adapter, drafted)
+            claims[id(judge.adapter)] = claim
+        claim, requeried = claims[id(judge.adapter)], None
+        if method == "grft-requery" and claim.verdict is not Verdict.ACCEPTED:
+            requeried = yield from judge.recaller.recall(self._question)
+        return paper.as_claimed(claim, self._question, drafted.answer, requeried)

@@ -17,6 +17,14 @@ _NUMBER_NAMES = (
 _NUMBERS = {name: str(value) for value, name in enumerate(_NUMBER_NAMES.split())}
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, kana and Han: a letter a word
 _WORD = re.compile(rf"\d+(?:[.,]\d+)*|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
+_DECISIVE = frozenset({"not", "non", "never", "hundred", "thousand", "million", "billion"})
+_CURRENCY = re.compile("[$£€¥₹]")
+_MINUS = re.compile(r"(?<![\w%])[-−]\d")
+_INITIALS = re.compile(r"\b[A-Z](?:\.[A-Z])+\b")
+_ACRONYM = re.compile(r"\b[A-Z]{2,6}\b")
+SENTENCE_BREAK = re.compile(r"\n|(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.) +(?=[A-Z\"(])")
+"""The end of a line, or of a sentence unless it may be an initial or a title ("J. K.", "Dr.")."""
+_REACH = 240
 _POLAR = re.compile(
     r"\W*(yes\b|(?:no|true|false)(?![ \t-]*\w)|no(?= (?:it|s?he|they|there)\b))", re.IGNORECASE
 )
@@ -75,9 +83,74 @@ def gives(text: str, answer: str | None, question: str) -> bool:
 
 
 def agree(first: str, second: str, question: str) -> bool:
-    """Whether one answer says all that the other does, as "Jane Austen" and "Austen"."""
-    a, b = new_words(first, question), new_words(second, question)
-    return all(_among(word, b) for word in a) or all(_among(word, a) for word in b)
+    """Whether one answer says all that the other does, as "Jane Austen" and "Austen".
+
+    An answer that only repeats the question agrees with any.
+    """
+    return _within(first, second, question) or _within(second, first, question)
+
+
+def same(first: str | None, second: str | None, question: str) -> bool:
+    """Whether both are answers, and agree."""
+    both = [answer for answer in (first, second) if answer and new_words(answer, question)]
+    return len(both) == 2 and agree(both[0], both[1], question) and not _clash(both[0], both[1])
+
+
+def _clash(first: str, second: str) -> bool:
+    """One may hold all of the other's words and still differ, as "$5 million" and "$5"."""
+    a, b = words(first), words(second)
+    if _DECISIVE & set(a) != _DECISIVE & set(b):
+        return True
+    short, long = sorted((" ".join(w for w in each if w[0].isdigit()) for each in (a, b)), key=len)
+    currencies = [set(_CURRENCY.findall(text)) for text in (first, second)]
+    return bool(short) and (
+        f" {short} " not in f" {long} "
+        or (all(currencies) and currencies[0] != currencies[1])
+        or bool(_MINUS.search(first)) != bool(_MINUS.search(second))
+    )
+
+
+def _within(part: str, whole: str, question: str) -> bool:
+    """Initials stand for their words either way, as in "NYC" and "New York City"."""
+    part, whole = _INITIALS.sub(_undotted, part), _INITIALS.sub(_undotted, whole)
+    known = new_words(whole, question)
+    for short in _ACRONYM.findall(part):
+        known |= set(words(short)) if _spelled_out(short, whole) else set()
+    for short in _ACRONYM.findall(whole):
+        known |= set(_spelled_out(short, part))
+    return all(_among(word, known) for word in new_words(part, question))
+
+
+def _undotted(initials: re.Match[str]) -> str:
+    return initials[0].replace(".", "")
+
+
+def _spelled_out(acronym: str, text: str) -> list[str]:
+    """The words of the text that the letters stand for; "USA" does for "United States" too."""
+    content = [word for word in words(text) if word not in _FILLERS]
+    initials, letters = "".join(word[0] for word in content), acronym.casefold()
+    if (at := initials.find(letters)) >= 0:
+        return content[at : at + len(letters)]
+    return content if len(initials) > 1 and letters.startswith(initials) else []
+
+
+def names(question: str) -> set[str]:
+    """The proper names and numbers in a question, which a passage that answers it seldom lacks."""
+    marked = (word for word in question.split()[1:] if word != word.lower() or word[0].isdigit())
+    return topic_words(" ".join(marked)) - {"i"}
+
+
+def sentence_at(text: str, position: int) -> str:
+    """The sentence or line around a position, or the nearby part of a very long one."""
+    start = max(position - _REACH, 0)
+    breaks = [start, *(m.end() for m in SENTENCE_BREAK.finditer(text, start, position))]
+    end = SENTENCE_BREAK.search(text, position, position + _REACH)
+    found = text[breaks[-1] : end.start() if end else position + _REACH].split()
+    if len(breaks) == 1 and start and found[1:]:
+        found[0] = "…"
+    if not end and position + _REACH < len(text) and found[1:]:
+        found[-1] = "…"
+    return " ".join(found)
 
 
 def _among(word: str, others: set[str]) -> bool:

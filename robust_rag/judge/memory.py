@@ -1,25 +1,17 @@
 """Requery: what the model says with no context, and signs of how firm that is."""
 
+import math
 from dataclasses import dataclass
-
-import torch
-from torch import Tensor
+from functools import partial
 
 from robust_rag.answer import Message
-from robust_rag.judge.matching import coverage, new_words
+from robust_rag.judge.matching import same
 from robust_rag.judge.protocol import tidy
 from robust_rag.judge.recent import Recent
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.loop import Program
 from robust_rag.model.row import Row
 
-FEATURES = (
-    "two_wordings_agree",
-    "sentence_mean_logprob",
-    "sentence_least_logprob",
-    "quiz_logprob",
-    "short_answer_logprob",
-)
 OPENING = "Answer:"
 """After "Question: ...", this keeps a small model from declining to answer."""
 
@@ -32,6 +24,8 @@ _QUIZ = (
 _REMEMBERED = 4096
 _SENTENCE_TOKENS = 48
 _SHORT_TOKENS = 16
+_SAMPLES = 2
+_SAMPLE_TOKENS = 6
 SHORTEN = '. So the short answer is "'
 ROOM = 64
 """With the room for a draft and a claim, this fits the closed-book prompts too."""
@@ -42,11 +36,12 @@ class Memory:
     sentence: str
     """The first sentence of the closed-book reply."""
     answer: str | None
-    features: Tensor
+    signs: dict[str, float]
+    """Of how firm it is."""
 
 
 class Recaller:
-    """Asks a question closed-book, in two wordings."""
+    """Asks a question closed-book, in two wordings, and samples the second twice more."""
 
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
@@ -57,6 +52,13 @@ class Recaller:
         memory = self._recent.get(question) or (yield from self._ask(question))
         self._recent.put(question, memory)
         return memory
+
+    def likelihood(self, question: str, answer: str) -> Program[float]:
+        """The log-probability that a closed-book reply begins as this answer does."""
+        scan = self._model.scan(self._prompt(_QUIZ + question, "A:"), after=self._quiz)
+        yield [scan]
+        token = self._model.tokenizer.encode(f" {answer[:1].upper()}{answer[1:]}")[0]
+        return float(scan.logits.log_softmax(0)[token])
 
     def forget(self) -> None:
         self._recent = Recent(_REMEMBERED)
@@ -71,24 +73,32 @@ class Recaller:
         )
         yield [full, quiz]
         short = shorten(self._model, full)
-        yield [short]
-        features = [
-            coverage(new_words(quiz.text, question), full.text),
-            sum(full.logprobs) / len(full.logprobs),
-            min(full.logprobs),
-            sum(quiz.logprobs),
-            sum(short.logprobs),
-        ]
-        sentence = tidy(full.text, cut=full.finish_reason == "length")
-        if sentence and not sentence.endswith(("…", "!", "?", '."')):
-            sentence += "."
-        answer = tidy(short.text, cut=short.finish_reason == "length")
-        return Memory(sentence or "", answer, torch.tensor(features))
+        sample = partial(self._model.row, stop=["\n"], after=quiz.cache, temperature=1.0)
+        samples = [sample(quiz.prompt, _SAMPLE_TOKENS, seed=seed) for seed in range(_SAMPLES)]
+        yield [short, *samples]
+        return remembered(question, full, short, quiz, [row.text for row in samples])
 
     def _prompt(self, content: str, opening: str) -> list[int]:
         tokenizer = self._model.tokenizer
         turn = Message(role="user", content=content)
         return tokenizer.prompt([turn], thinking=False) + tokenizer.encode(opening)
+
+
+def remembered(question: str, full: Row, short: Row, quiz: Row, samples: list[str]) -> Memory:
+    sentence = tidy(full.text, cut=full.finish_reason == "length")
+    if sentence and not sentence.endswith(("…", "!", "?", '."')):
+        sentence += "."
+    answer = tidy(short.text, cut=short.finish_reason == "length")
+    signs = {
+        "wordings_agree": same(answer, tidy(quiz.text), question),
+        "samples_agree": sum(same(answer, text, question) for text in samples) / len(samples),
+        "sentence_least_logprob": min(full.logprobs),
+        "short_logprob": max(sum(short.logprobs), -6),
+        "quiz_logprob": max(sum(quiz.logprobs), -10),
+        "quiz_probability": math.exp(sum(quiz.logprobs[:-1] or quiz.logprobs)),
+        "is_number": any(map(str.isdigit, answer or "")),
+    }
+    return Memory(sentence or "", answer, signs)
 
 
 def shorten(model: LanguageModel, reply: Row) -> Row:

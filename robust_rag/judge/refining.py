@@ -9,13 +9,17 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from robust_rag.answer import Answer, Message, Passage, Verdict
+from robust_rag.judge.finding import Finding
 from robust_rag.judge.matching import gives
 from robust_rag.judge.recent import Recent
-from robust_rag.judge.rules import NEITHER, Finding
 from robust_rag.prompts import Reading
 
 _QUESTIONS = 512
 _ANSWERS_TO_ONE = 64
+_BY_WEIGHT = (
+    *(Verdict.UNANSWERABLE, Verdict.UNHELPFUL, Verdict.UNCHECKED),
+    *(Verdict.ACCEPTED, Verdict.CONFLICT, Verdict.DISPUTED),
+)
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,15 @@ class Earlier:
     @classmethod
     def of(cls, answer: Answer) -> Self:
         """For an answer with no notice."""
-        silent = answer.verdict is Verdict.UNHELPFUL or answer.reason == NEITHER
         finding = Finding(
-            answer.verdict, answer.reason, answer.context_answer, answer.memory_answer, "", silent
+            answer.verdict,
+            answer.reason,
+            answer.context_answer,
+            answer.memory_answer,
+            bets_on_memory=answer.short_answer != answer.context_answer,
         )
-        return cls(answer.text, finding, "" if silent else answer.text, answer.short_answer)
+        from_documents = "" if finding.context_is_silent else answer.text
+        return cls(answer.text, finding, from_documents, answer.short_answer)
 
 
 class NoticedAnswers:
@@ -52,7 +60,12 @@ class NoticedAnswers:
         def if_shown(answer: str | None) -> str | None:
             return answer if answer and answer in earlier.text else None
 
-        finding = replace(earlier.finding, context_answer=if_shown(earlier.finding.context_answer))
+        finding = replace(
+            earlier.finding,
+            context_answer=if_shown(earlier.finding.context_answer),
+            answers=if_shown(earlier.finding.answers) or "",
+            quote=if_shown(earlier.finding.quote) or "",
+        )
         short = earlier.short_answer
         short = short if short == finding.memory_answer else if_shown(short)
         kept = Earlier(earlier.text.strip(), finding, earlier.from_documents, short)
@@ -88,7 +101,7 @@ def unquoted(reading: Reading, quoted: Sequence[Earlier]) -> Reading:
 
     messages = [Message(role=m["role"], content=cleaned(m["content"])) for m in reading.messages]
     passages = tuple(Passage(p) for p in cleaned(reading.context).split("\n\n") if p.strip())
-    return replace(reading, messages=messages, passages=passages)
+    return replace(reading, messages=messages, passages=passages, listed=False)
 
 
 def refine_messages(reading: Reading, earlier: Earlier, own: Finding) -> list[Message]:
@@ -119,6 +132,4 @@ def weightiest(answers: Sequence[Earlier]) -> Earlier:
 
 
 def _weight(finding: Finding) -> int:
-    if finding.context_is_silent:
-        return 1 if finding.verdict is Verdict.UNHELPFUL else 0
-    return {Verdict.CONFLICT: 4, Verdict.ACCEPTED: 3}.get(finding.verdict, 2)
+    return _BY_WEIGHT.index(finding.verdict)

@@ -1,100 +1,106 @@
-"""From evidence to a verdict. Pure functions: nothing here runs the model."""
+"""From weighed evidence to a verdict. Nothing here runs a model."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 
-from robust_rag.answer import Stance, Verdict
-from robust_rag.judge.matching import agree, gives, new_words
-from robust_rag.judge.protocol import Claim
+from robust_rag.answer import Passage, Stance, Verdict
+from robust_rag.judge.finding import AGREES, CONTRADICTS, SILENT, Finding
+from robust_rag.judge.matching import gives, same, sentence_at
+from robust_rag.judge.sides import Side
+from robust_rag.judge.weighing import Weighing
+from robust_rag.prompts import Reading
 
-
-@dataclass(frozen=True, kw_only=True)
-class Evidence:
-    """What is known of a question whose gate is open."""
-
-    question: str
-    context: str
-    draft: str | None
-    """The unedited model's short answer, given the context."""
-    claim: Claim
-    surely_unhelpful: bool
-    memory_answer: str | None
-    memory_reply: str
-    memory_is_firm: bool
+_SURELY_SILENT = 5.0  # a logit; above it, the closest sentence is not worth the reader's time
+_SOURCES_SHOWN = 5
 
 
-@dataclass(frozen=True)
-class Finding:
-    verdict: Verdict
-    reason: str
-    context_answer: str | None = None
-    memory_answer: str | None = None
-    memory_reply: str = ""
-    context_is_silent: bool = False
-    """The context does not answer, whether or not memory does."""
+def decide(weighing: Weighing, reading: Reading, false_alarm_rate: float) -> Finding:
+    cuts, memory = weighing.calibration.cuts(false_alarm_rate), weighing.evidence.memory
+    firm = weighing.recalled > 0  # more likely right than not
+    found = Finding(
+        Verdict.ACCEPTED,
+        "memory has nothing firm" if memory else "the context answers",
+        context_answer=weighing.stated,
+        memory_answer=memory.answer if memory else None,
+        memory_reply=memory.sentence if memory and firm else "",
+        quote=_quote(weighing),
+    )
+    if weighing.answer_is_in_question:
+        return Finding(Verdict.UNCHECKED, "the question holds its own answer")
+    if weighing.silent > cuts.silent:
+        quote = found.quote if weighing.silent < _SURELY_SILENT else ""
+        found = replace(found, context_answer=None, quote=quote)
+        if firm:
+            return replace(found, verdict=Verdict.UNHELPFUL, reason=SILENT)
+        reason = f"{SILENT}, and {found.reason}" if memory else SILENT
+        return replace(found, verdict=Verdict.UNANSWERABLE, reason=reason, memory_answer=None)
+    rivals = [side for side in weighing.sides if side.logit > cuts.dispute]
+    rivals = [side for side in rivals if any(_is_apart(reading, at) for at in side.passages)]
+    if len(rivals) > 1:
+        rivals.sort(key=lambda side: -weighing.confidence(side.answer))
+        return replace(
+            found,
+            verdict=Verdict.DISPUTED,
+            reason="the passages contradict each other",
+            context_answer=rivals[0].answer,
+            answers="; ".join(_cited(side, reading.passages) for side in rivals),
+        )
+    if memory and weighing.conflict > cuts.conflict:
+        odds = weighing.confidence(memory.answer) - weighing.confidence(weighing.stated)
+        return replace(
+            found,
+            verdict=Verdict.CONFLICT,
+            reason=CONTRADICTS,
+            memory_reply=memory.sentence,
+            bets_on_memory=odds > 0,
+        )
+    if weighing.disagrees and firm:
+        return replace(found, reason="memory differs, but not surely enough for an alarm")
+    agrees = same(found.context_answer, found.memory_answer, reading.bare_question)
+    return replace(found, reason=AGREES) if agrees else found
 
 
-_CONTRADICTS = "the context contradicts memory"
-_SILENT = "the context does not answer"
-NEITHER = "the context seems not to answer, and memory has nothing firm"
+def stances(weighing: Weighing, finding: Finding, short: str) -> list[Stance]:
+    """By what the reader found in each passage. With no such evidence, see `stance_by_words`."""
+    question, texts = weighing.evidence.question, weighing.evidence.passages
+    found = [Stance.IRRELEVANT] * len(texts)
+    for side in weighing.sides:
+        named = f'"{side.answer}"' in finding.answers or side.answer == finding.context_answer
+        for place in side.passages if named or side.logit > 0 else ():
+            if same(side.answer, short, question) or (
+                finding.verdict is Verdict.ACCEPTED and gives(texts[place], short, question)
+            ):
+                found[place] = Stance.SUPPORTS
+            elif named or side.logit > weighing.calibration.cuts(0.05).dispute:
+                found[place] = Stance.CONTRADICTS
+    if Stance.SUPPORTS not in found and not finding.bets_on_memory:  # the reader missed it
+        holding = (gives(text, short, question) for text in texts)
+        found = [Stance.SUPPORTS if holds else s for s, holds in zip(found, holding, strict=True)]
+    return found
 
 
-def gate_shut(draft: str | None) -> Finding:
-    return Finding(Verdict.ACCEPTED, "the gate found nothing amiss", draft)
-
-
-def as_claimed(
-    claim: Claim, question: str, draft: str | None, memory: tuple[str | None, str] | None
-) -> Finding:
-    """The paper's methods: the edited model's word stands, with memory requeried or not."""
-    answer, reply = memory or (claim.memory_answer, f"{claim.memory_answer}.")
-    if claim.verdict is Verdict.ACCEPTED or not answer:
-        return Finding(Verdict.ACCEPTED, "the edited model raised no objection", draft)
-    if claim.verdict is Verdict.CONFLICT:
-        stated = claim.context_answer or draft or ""
-        comparable = new_words(stated, question) and new_words(answer, question)
-        if comparable and agree(stated, answer, question):  # the notice would name one answer twice
-            return Finding(Verdict.ACCEPTED, "memory agrees with the context", stated, answer)
-        return Finding(claim.verdict, _CONTRADICTS, stated or None, answer, reply)
-    return Finding(claim.verdict, _SILENT, None, answer, reply, context_is_silent=True)
-
-
-def weigh(evidence: Evidence) -> Finding:
-    """The method "robust": an alarm needs firm memory that the context does not bear out."""
-    question, context = evidence.question, evidence.context
-    memory, claim = evidence.memory_answer, evidence.claim
-    # The model may draft from memory, so only an answer that stands in the context is its answer.
-    readings = [a for a in (evidence.draft, claim.context_answer) if gives(context, a, question)]
-    stated = readings[0] if readings else None
-
-    def finding(verdict: Verdict, reason: str, answer: str | None) -> Finding:
-        return Finding(verdict, reason, answer, memory, evidence.memory_reply, reason == _SILENT)
-
-    if any(_same(reading, evidence) for reading in readings):
-        return finding(Verdict.ACCEPTED, "memory agrees with the context", stated)
-    silent = evidence.surely_unhelpful or (not stated and claim.verdict is Verdict.UNHELPFUL)
-    if not (evidence.memory_is_firm and new_words(memory or "", question)):
-        if silent and not stated:
-            return Finding(Verdict.UNCHECKED, NEITHER, context_is_silent=True)
-        if silent:
-            return Finding(Verdict.UNCHECKED, "the context may not answer", stated)
-        return finding(Verdict.ACCEPTED, "memory has nothing firm", stated or evidence.draft)
-    if not stated and gives(context, memory, question):
-        return finding(Verdict.ACCEPTED, "memory agrees with the context", memory)
-    if silent:
-        return finding(Verdict.UNHELPFUL, _SILENT, None)
-    if stated:
-        return finding(Verdict.CONFLICT, _CONTRADICTS, stated)
-    return Finding(Verdict.UNCHECKED, "no answer could be read from the context", None, memory)
-
-
-def _same(reading: str | None, evidence: Evidence) -> bool:
-    question, memory = evidence.question, evidence.memory_answer
-    if not reading or not memory or not new_words(memory, question):
-        return False
-    return agree(reading, memory, question) or agree(reading, evidence.memory_reply, question)
-
-
-def stance(passage: str, question: str, chosen: str | None, rival: str | None) -> Stance:
+def stance_by_words(passage: str, question: str, chosen: str | None, rival: str | None) -> Stance:
     if gives(passage, chosen, question):
         return Stance.SUPPORTS
     return Stance.CONTRADICTS if gives(passage, rival, question) else Stance.IRRELEVANT
+
+
+def _is_apart(reading: Reading, place: int) -> bool:
+    """Whether it is known to be a passage of its own, and not a paragraph of another."""
+    return reading.listed or reading.passages[place].source is not None
+
+
+def _quote(weighing: Weighing) -> str:
+    side, evidence = weighing.stating, weighing.evidence
+    if side is None:
+        return ""
+    place = side.passages[0]
+    return sentence_at(evidence.passages[place], evidence.spans[place].start)
+
+
+def _cited(side: Side, passages: Sequence[Passage]) -> str:
+    sources = (passages[at].source or f"passage {at + 1}" for at in sorted(side.passages))
+    names = list(dict.fromkeys(" ".join(str(source).split()) for source in sources))
+    if len(names) > _SOURCES_SHOWN:
+        names[_SOURCES_SHOWN:] = [f"{len(names) - _SOURCES_SHOWN} more"]
+    return f'"{side.answer}" ({", ".join(names)})'

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from robust_rag.answer import FinishReason
 from robust_rag.judge.draft import Draft
+from robust_rag.judge.protocol import Claim
 from robust_rag.model.cache import KVCache
 from robust_rag.model.row import Row
 
@@ -21,8 +22,10 @@ class Reply:
 class Shared:
     """What one unedited model has read and written, under one set of decoding settings."""
 
-    drafts: dict[int, Draft] = field(default_factory=dict)
+    drafts: dict[int | None, Draft] = field(default_factory=dict)
     """By the layer whose states were kept."""
+    claims: dict[int, Claim] = field(default_factory=dict)
+    """By the identity of the adapter that edited the model."""
     replies: dict[tuple[int, ...], Reply] = field(default_factory=dict)
     """By prompt."""
     caches: list[KVCache] = field(default_factory=list)

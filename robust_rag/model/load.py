@@ -64,7 +64,7 @@ def load_model(
     if isinstance(model, str | os.PathLike):
         target = pick_device(device)
         placement = {"device_map": target, "dtype": pick_dtype(dtype, target)}
-        loaded = _from_pretrained(AutoModelForCausalLM, model, placement | options)
+        loaded = from_pretrained(AutoModelForCausalLM, model, placement | options)
     elif isinstance(model, PreTrainedModel):
         loaded = model
     else:
@@ -77,7 +77,7 @@ def load_model(
         shared = ("trust_remote_code", "token", "cache_dir", "local_files_only")
         keys = shared if tokenizer else (*shared, "revision", "subfolder")
         access = {key: options[key] for key in keys if key in options}
-        tokenizer = _from_pretrained(AutoTokenizer, tokenizer or loaded.name_or_path, access)
+        tokenizer = from_pretrained(AutoTokenizer, tokenizer or loaded.name_or_path, access)
     if not isinstance(tokenizer, PreTrainedTokenizerBase):
         raise InputError(
             f"tokenizer is a {type(tokenizer).__name__}; give a Hub id, a folder or a tokenizer."
@@ -87,10 +87,10 @@ def load_model(
 
 def load_weights(folder: Path, device: torch.device, dtype: torch.dtype) -> PreTrainedModel:
     options = {"device_map": device, "dtype": dtype, "use_safetensors": True}
-    return _from_pretrained(AutoModelForCausalLM, folder, options | {"trust_remote_code": False})
+    return from_pretrained(AutoModelForCausalLM, folder, options | {"trust_remote_code": False})
 
 
-def _from_pretrained(auto: Any, name: str | os.PathLike[str], options: dict[str, Any]) -> Any:
+def from_pretrained(auto: Any, name: str | os.PathLike[str], options: dict[str, Any]) -> Any:
     try:
         return auto.from_pretrained(os.fspath(name), **options)
     except Exception as error:  # the Hub, safetensors and transformers each raise their own kinds

@@ -15,12 +15,30 @@ from robust_rag.model.row import Row
 from robust_rag.model.scan import Scan
 
 T = TypeVar("T")
-Program = Generator[Sequence[Row | Scan], None, T]
+U = TypeVar("U")
+Work = Row | Scan
+Program = Generator[Sequence[Work], None, T]
 """Yields rows, is resumed once they have all finished, and returns its result."""
 
 _PROMPT_TOKENS_PER_STEP = 512  # bounds activations, and how long a stream waits on a newcomer
 _MAX_JOBS = 48
 _MAX_HELD_TOKENS = 16_384  # no job joins while the running rows hold more, which bounds the caches
+
+
+def together(first: Program[T], second: Program[U]) -> Program[tuple[T, U]]:
+    """Run two programs in the same steps."""
+    programs: dict[int, Program[Any]] = {0: first, 1: second}
+    results = {}
+    while programs:
+        rows: list[Work] = []
+        for place, program in list(programs.items()):
+            try:
+                rows += next(program)
+            except StopIteration as end:
+                results[place] = end.value
+                del programs[place]
+        yield rows
+    return results[0], results[1]
 
 
 class Job(Generic[T]):
@@ -29,7 +47,7 @@ class Job(Generic[T]):
     def __init__(self, program: Program[T], timeout: float | None = None) -> None:
         self.future: Future[T] = Future()
         self.future.set_running_or_notify_cancel()
-        self.rows: list[Row | Scan] = []
+        self.rows: list[Work] = []
         self._program = program
         self._timeout = timeout
         self._started = time.monotonic()
@@ -118,7 +136,7 @@ class Loop:
             self._step(running)
 
     def _step(self, jobs: Sequence[Job[Any]]) -> None:
-        batch: list[tuple[Job[Any], Row | Scan, Segment]] = []
+        batch: list[tuple[Job[Any], Work, Segment]] = []
         budget = _PROMPT_TOKENS_PER_STEP
         for job in jobs:
             for row in job.rows:

@@ -43,7 +43,7 @@ class ChatTokenizer:
             raise InputError(f"The model's chat template refuses the messages: {error}") from error
 
     def encode(self, text: str) -> list[int]:
-        text = _encodable(text)
+        text = encodable(text)
         with self._lock:
             return self.backend.encode(text, add_special_tokens=False, split_special_tokens=True)
 
@@ -55,7 +55,7 @@ class ChatTokenizer:
         return str(text)
 
     def _render(self, messages: Sequence[Message], options: dict[str, Any]) -> list[int]:
-        turns: Any = [{**m, "content": _encodable(m["content"])} for m in messages]
+        turns: Any = [{**m, "content": encodable(m["content"])} for m in messages]
         with self._lock:
             tokens: Any = self.backend.apply_chat_template(
                 turns,
@@ -68,7 +68,7 @@ class ChatTokenizer:
         return list(tokens)
 
 
-def _encodable(text: str) -> str:
+def encodable(text: str) -> str:
     """Without the lone surrogates that PDF extraction and cut JSON leave."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 

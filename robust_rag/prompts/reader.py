@@ -14,6 +14,7 @@ from robust_rag.prompts.questions import is_small_talk, leans_on_history, object
 from robust_rag.prompts.turns import checked_messages, kind_of, last_user_turn
 from robust_rag.request import Request
 
+NO_PASSAGES = "no passages"
 _NOT_ENGLISH = "not in English"
 _FOLLOW_UP = "a follow-up that needs earlier turns"
 _EARLIER_TURNS = 4
@@ -33,6 +34,8 @@ class Reading:
     question: str = ""
     """The question, which stands without earlier turns."""
     passages: tuple[Passage, ...] = ()
+    listed: bool = False
+    """The passages were given one by one, and not split from a text."""
     without_context: list[Message] = field(default_factory=list)
     """The user's prompt minus the context, to be answered from memory."""
     structured: bool = False
@@ -90,6 +93,7 @@ def read(request: Request) -> Reading:
     reading = Reading(
         _with_passages(messages, passages) if outright else messages,
         passages=passages,
+        listed=not isinstance(request.context, str | None),
         structured=request.structured,
         existing_answer=request.existing_answer,
     )
@@ -156,7 +160,7 @@ def _obstacle(request: Request, messages: list[Message], passages: Sequence[Pass
         return "no user message"
     if after := [message["role"] for message in messages[at + 1 :]]:
         return "tool results are not checked" if "tool" in after else "the user did not speak last"
-    return "no passages" if request.context is not None and not passages else None
+    return NO_PASSAGES if request.context is not None and not passages else None
 
 
 def _parts(request: Request, messages: list[Message], given: Sequence[Passage]) -> Parts:
@@ -188,7 +192,7 @@ def _objection(parts: Parts, instructions: str, outright: bool) -> str | None:
     if not parts.question:
         raise InputError("The question in the prompt is empty.")
     if not parts.passages:
-        return "no passages"
+        return NO_PASSAGES
     if is_foreign_question(parts.question) or any(is_foreign(p.text) for p in parts.passages):
         return _NOT_ENGLISH
     return objection(parts.question, presumed=outright)

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Context, Option, echo
 
 from robust_rag.commands import make_app, run_app
+from robust_rag.errors import InputError
 from robust_rag.train.recipe import Recipe
 
 app = make_app("Train weights for RobustLLM. Run a command again to go on after an interruption.")
@@ -14,7 +15,8 @@ app = make_app("Train weights for RobustLLM. Run a command again to go on after 
 
 @app.command("full", help="Fine-tune every weight, and print held-out figures.")
 @app.command("lora", help="Train LoRA weights, and print held-out figures.")
-@app.command("grft", help="Train Grft, and print held-out figures.")
+@app.command("judge", help="Calibrate the judge alone, and print held-out figures.")
+@app.command("grft", help="Train Grft, calibrate the judge, and print held-out figures.")
 def train(
     context: Context,
     out: Annotated[Path, Option(help="The adapter folder to write.")],
@@ -23,6 +25,9 @@ def train(
     data: Annotated[
         list[str] | None,
         Option(help="A question file or a data set's name; repeatable. Default: starter."),
+    ] = None,
+    adapter: Annotated[
+        Path | None, Option(help="For judge: Grft weights to calibrate it for, and save it with.")
     ] = None,
     max_steps: Annotated[int | None, Option(help="Stop the training here.")] = None,
     changes: Annotated[
@@ -36,8 +41,14 @@ def train(
 ) -> None:
     chosen = Recipe.read(recipe, changes or (), model=model, data=data or None, max_steps=max_steps)
     options = f", revision={chosen.revision!r}" if chosen.revision else ""
+    if adapter and context.info_name != "judge":
+        raise InputError("--adapter goes with the command judge.")
     if context.info_name == "grft":
         from robust_rag.train.grft import run  # imports torch
+    elif context.info_name == "judge":
+        from robust_rag.train import judge
+
+        run = partial(judge.run, adapter=adapter)
     else:
         from robust_rag.train import tuning
 

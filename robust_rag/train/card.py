@@ -1,21 +1,28 @@
 """The model card in an adapter folder."""
 
 from robust_rag.adapters.folder import BaseConfig
+from robust_rag.adapters.store import KINDS, AdapterConfig
 from robust_rag.data.sources import SOURCES
 
-_TITLES = {"grft": "Grft", "lora": "LoRA", "full": "Fine-tuned"}
+_TITLES = {"grft": "Grft", "judge": "Judge", "lora": "LoRA", "full": "Fine-tuned"}
 
 
-def model_card(config: BaseConfig, summary: str, figures: str) -> str:
-    data = "\n".join(map(_credit, config.recipe["data"]))
-    method = "" if config.kind == "grft" else ', method="plain"'
+def model_card(config: BaseConfig, figures: str, summary: str = "") -> str:
+    trained_on = () if config.kind == "judge" else config.recipe["data"]
+    names = dict.fromkeys([*trained_on, *(config.recipe.get("judge_data") or ())])
+    data = "\n".join(map(_credit, names))
+    if isinstance(config, AdapterConfig):
+        summary = f"A gate and a rank-{config.rank} edit of layer {config.layer}. "
+    if getattr(config, "judge", None):
+        summary += f"The judge's calibration, which reads passages with {config.recipe['reader']}."
+    method = "" if config.kind in KINDS else ', method="plain"'
     return f"""---
 library_name: robust-rag
 ---
 
 # {_TITLES[config.kind]} weights for {config.base_model}
 
-{summary} Load them with
+{summary.strip()} Load them with
 `RobustLLM("{config.base_model}", adapter=THIS_FOLDER{method})`.
 `robust_rag_config.json` holds the recipe.
 

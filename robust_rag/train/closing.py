@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from robust_rag.adapters.store import Adapter
+from robust_rag.adapters.store import Adapter, Weights
 from robust_rag.data.cases import Case, CaseBuilder
 from robust_rag.data.scenario import Scenario
 from robust_rag.evaluate import held_out, methods
@@ -16,6 +16,7 @@ from robust_rag.evaluate.trial import Bench, Method
 from robust_rag.journal import Journal
 from robust_rag.train.runs import Run
 
+_NONE = "No held-out question was tested."
 _KNOWN = (Scenario.CONTRADICTORY, Scenario.RANDOM, Scenario.DISTRACTED, Scenario.MATCHED)
 
 
@@ -28,14 +29,19 @@ class Closing:
         self._cases = _cases(run)
 
     def of_grft(self, adapter: Adapter) -> str:
-        names = ("grft", "grft-requery", "robust")
-        return self.figures([methods.of_grft(name, self._bench, adapter) for name in names])
+        paper = [methods.of_grft(name, self._bench, adapter) for name in ("grft", "grft-requery")]
+        return (
+            self.figures([*paper, methods.of_judge(self._bench, adapter)]) if self._cases else _NONE
+        )
+
+    def of_judge(self, weights: Weights) -> str:
+        return self.figures([methods.of_judge(self._bench, weights)]) if self._cases else _NONE
 
     def figures(self, trained: Sequence[Method]) -> str:
         """Beside plain RAG, whose replies are kept from the first call on."""
         lineup, cases = [self._plain, *trained], self._cases
         if not cases:
-            return "No held-out question was tested."
+            return _NONE
         counts = Counter(
             source for source, _ in {(c.record.source, c.record.question) for c in cases}
         )
@@ -55,8 +61,9 @@ class Closing:
 def _cases(run: Run) -> list[Case]:
     recipe, cases = run.recipe, []
     wanted = dict.fromkeys(_KNOWN, recipe.test_known) | {Scenario.HELPFUL: recipe.test_unknown}
+    trained_on = [*recipe.data, *(name for name in recipe.calibrated_on if name in run.records)]
     for name in recipe.test_data or recipe.data:
-        questions, seen = eligible(name, run.records[name], "test", recipe.data)
+        questions, seen = eligible(name, run.records[name], "test", trained_on)
         builder = CaseBuilder(run.records[name], run.encoder, 0, run.index)
         cases += held_out.cases(
             run.model, questions, builder, held_out.Seen(seen, run.encoder), wanted

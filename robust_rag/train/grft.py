@@ -7,34 +7,32 @@ from statistics import fmean
 import torch
 
 from robust_rag.adapters import store
-from robust_rag.data.record import Record
-from robust_rag.data.scenario import Scenario
 from robust_rag.errors import DataError
 from robust_rag.journal import digest
-from robust_rag.judge import draft, memory
-from robust_rag.train import calibration
+from robust_rag.judge import draft
+from robust_rag.train import calibration, judge
 from robust_rag.train.card import model_card
 from robust_rag.train.closing import Closing
 from robust_rag.train.edit import train_edit
-from robust_rag.train.examples import gather, questions
+from robust_rag.train.examples import gather
 from robust_rag.train.recipe import Recipe
 from robust_rag.train.runs import Run, started
 from robust_rag.train.samples import read_samples
 
 log = logging.getLogger(__name__)
 
-_FIRMNESS_QUESTIONS = 100  # known, and as many unknown
+_FEW_STEPS = 100
 _SCHEDULE = {"seed", "rank", "epochs", "max_steps", "batch_size", "learning_rate", "gate"}
 
 
 def run(recipe: Recipe, out: Path, *, overwrite: bool = False, work: Path | None = None) -> str:
     """Train, measure and save, going on from any interrupted run. Returns the held-out figures."""
-    with started(recipe, out, overwrite=overwrite, work=work) as now:
+    with started(recipe, out, overwrite=overwrite, work=work, judged=True) as now:
         adapter = train(now)
+        if recipe.calibrated_on:
+            adapter = judge.with_judge(now, adapter)
         figures = Closing(now).of_grft(adapter)
-        config = adapter.config
-        summary = f"A gate and a rank-{config.rank} edit of layer {config.layer}."
-        store.save(adapter, model_card(config, summary, figures), out, overwrite=overwrite)
+        store.save(adapter, model_card(adapter.config, figures), out, overwrite=overwrite)
     return figures
 
 
@@ -43,23 +41,18 @@ def train(run: Run) -> store.Adapter:
     training, validation = gather(run)
     stored = read_samples(model, training + validation, config.layer, config.positions, work)
     learn, check = stored[: len(training)], stored[len(training) :]
-    known = _spread(questions(training, Scenario.MATCHED))
-    unknown = _spread(questions(training, Scenario.HELPFUL))
-    memories = calibration.recall_all(model, known + unknown, work / "memory.sqlite")
 
     gate = calibration.fit_gate(learn)
     schedule = recipe.model_dump(include=_SCHEDULE)
     checkpoint = work / f"{digest(schedule, [item.path.name for item in learn])}.pt"
     edit, losses = train_edit(model.network, learn, gate, recipe, config.layer, checkpoint)
     log.info(f"Language loss: {fmean(losses[:5]):.2f} at first, {fmean(losses[-20:]):.2f} at last.")
+    if len(losses) < _FEW_STEPS:
+        log.warning(f"After {len(losses)} steps the edit may never object. Raise epochs.")
 
     grft = store.blank_grft(config).requires_grad_(False)
     edit.fold_into(grft)
     gate.fold_into(grft.gate)
-    calibration.fit_unhelpful(grft, learn, check)
-    calibration.fit_firmness(
-        grft, [memories[r.question] for r in known], [memories[r.question] for r in unknown]
-    )
     if recipe.gate == "supervised":  # the ablations' gates never see a label
         calibration.set_gate_threshold(grft, check, recipe.false_alarm_rate)
     if not all(torch.isfinite(weight).all() for weight in grft.parameters()):
@@ -80,13 +73,8 @@ def _config(run: Run) -> store.AdapterConfig:
         layer=layer,
         rank=recipe.rank,
         positions=recipe.positions,
-        calibration=store.Calibration(
+        calibration=store.GateInputs(
             state_features=list(draft.STATES),
             scalar_features=list(draft.SCALARS),
-            memory_features=list(memory.FEATURES),
         ),
     )
-
-
-def _spread(records: list[Record]) -> list[Record]:
-    return sorted(records, key=lambda record: digest(record.question))[:_FIRMNESS_QUESTIONS]

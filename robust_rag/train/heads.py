@@ -9,7 +9,7 @@ class Head(nn.Module):
     """P(label) = sigmoid(w . x + c), with a normal prior on each standardised weight.
 
     It starts at the minimum of its own loss, which is convex. Samples outside `among` teach
-    it nothing.
+    it nothing, and the others count by `shares`, if given.
     """
 
     def __init__(
@@ -18,9 +18,11 @@ class Head(nn.Module):
         labels: Tensor,
         prior_std: Tensor | float,
         among: Tensor | slice = slice(None),
+        shares: Tensor | None = None,
     ) -> None:
         super().__init__()
         self._among = among
+        self._shares = None if shares is None else shares[among]
         self._mean = features[among].mean(0)
         self._scale = prior_std / features[among].std(0, correction=0).clamp(min=1e-2)
         self._inputs = (features - self._mean) * self._scale  # (samples, features)
@@ -44,7 +46,8 @@ class Head(nn.Module):
     def loss(self) -> Tensor:
         """Binary cross-entropy, plus the prior's share."""
         prior = self.weight.square().sum() / (2 * len(self._labels))
-        return binary_cross_entropy_with_logits(self()[self._among], self._labels) + prior
+        logits = self()[self._among]
+        return binary_cross_entropy_with_logits(logits, self._labels, self._shares) + prior
 
     @torch.no_grad()
     def fold_into(self, linear: nn.Linear, row: int = 0) -> None:

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -13,6 +13,9 @@ from robust_rag.errors import DataError
 from robust_rag.evaluate.prompts import PromptName
 from robust_rag.retrieval.hits import DEFAULT_EMBEDDER
 from robust_rag.settings import DEFAULT_MODEL
+
+DEFAULT_READER = "deepset/roberta-base-squad2"
+_JUDGE_QUESTIONS = 400
 
 
 class Lora(BaseModel, frozen=True, extra="forbid"):
@@ -71,6 +74,10 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     gate: Literal["supervised", "unsupervised", "none"] = "supervised"
     """The other two are the paper's ablations: no gate loss, and no gate."""
 
+    judge_data: dict[str, Annotated[int, Field(ge=1)]] | None = None
+    """The most questions to calibrate the judge on, by data set or file. Empty skips it."""
+    reader: str = DEFAULT_READER
+
     lora: Lora = Lora()
     full: Full = Full()
 
@@ -80,6 +87,11 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     """Test questions from each data set."""
     test_unknown: int = Field(default=100, ge=0)
     test_prompts: list[PromptName] = Field(default=["default"], min_length=1)
+
+    @property
+    def calibrated_on(self) -> dict[str, int]:
+        usual = dict.fromkeys(["starter", "private", *self.data], _JUDGE_QUESTIONS)
+        return usual if self.judge_data is None else self.judge_data
 
     @classmethod
     def read(cls, path: Path | None, assignments: Sequence[str] = (), **changes: Any) -> Self:
@@ -91,7 +103,9 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
             raise DataError(f"The recipe {path} cannot be read as UTF-8 TOML: {error}") from error
         for assignment in assignments:
             for name, value in _parse(assignment).items():
-                table = isinstance(value, dict) and isinstance(fields.get(name), dict)
+                table = name in ("lora", "full") and all(
+                    isinstance(given, dict) for given in (value, fields.get(name))
+                )
                 fields[name] = fields[name] | value if table else value
         try:
             return cls(**fields | {k: v for k, v in changes.items() if v is not None})

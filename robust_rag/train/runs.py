@@ -38,24 +38,32 @@ class Run:
 
     def config(self, kind: str) -> BaseConfig:
         model = self.model.model
+        judge_data = self.recipe.calibrated_on if kind in ("grft", "judge") else {}
         return BaseConfig(
             kind=kind,
             base_model=self.recipe.model,
             revision=getattr(model.config, "_commit_hash", None) or self.recipe.revision,
             fingerprint=Fingerprint.of(model),
-            recipe=self.recipe.model_dump(),
+            recipe=self.recipe.model_dump() | {"judge_data": judge_data},
         )
 
 
 @contextmanager
 def started(
-    recipe: Recipe, out: Path, *, overwrite: bool, work: Path | None, dtype: str | None = None
+    recipe: Recipe,
+    out: Path,
+    *,
+    overwrite: bool,
+    work: Path | None,
+    dtype: str | None = None,
+    judged: bool = False,
 ) -> Iterator[Run]:
     """Work waits in `out` until the run succeeds, or stays for good in `work`."""
     require_free(out, overwrite=overwrite)
     if Path(recipe.model).expanduser().resolve() == out.resolve():
         raise AdapterError(f"{out} is the model that is to be trained. Name another folder.")
-    records = {name: sources.load(name) for name in (*recipe.data, *(recipe.test_data or ()))}
+    names = (*recipe.data, *(recipe.test_data or ()), *(recipe.calibrated_on if judged else ()))
+    records = {name: sources.load(name) for name in names}
     for name in recipe.data:
         _require_training_rows(name, records[name])
     index = Index(recipe.index) if recipe.index else None

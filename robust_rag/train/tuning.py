@@ -61,7 +61,7 @@ def run(
         result = now.model.with_weights(model.get_base_model() if kind == "lora" else model)
         figures = closing.figures([of_tuned(result, config, losses)])
         summary = f"LoRA of rank {recipe.lora.rank}." if kind == "lora" else "Every weight, tuned."
-        card = model_card(config, summary, figures)
+        card = model_card(config, figures, summary)
         tuned.save(model, now.model.tokenizer.backend, config, card, out, overwrite=overwrite)
     return figures
 

@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# The judge on sources that no training or calibration saw, from nothing to its tables and plot.
+#
+#   benchmarks/judge.sh OUT [STEP...]
+#
+# By default every step, in turn. Run it again to go on after an interruption.
+set -euo pipefail
+out=${1:?Name a folder for the results.}
+shift
+
+evaluate() { # SIZE DATA METHODS SCENARIOS [FOLDER]
+    python -m robust_rag eval --model "HuggingFaceTB/SmolLM2-$1-Instruct" --data "$2" \
+        --methods "$3" --scenarios "$4" --timed 0 --out "$out/$1/${5:-$2}"
+}
+
+all=grft,grft-requery,robust,robust=none
+
+step_fluent() {
+    evaluate 360M fluent $all \
+        contradictory=70,distracted=60,matched=100,helpful=60,unanswerable=40,wrong-memory=20
+}
+
+step_pararel() {
+    evaluate 360M pararel $all \
+        contradictory=65,distracted=70,matched=100,helpful=55,unanswerable=55,wrong-memory=80
+}
+
+step_xquad() {
+    evaluate 360M xquad $all \
+        contradictory=20,distracted=20,matched=20,helpful=55,unanswerable=55,wrong-memory=10
+}
+
+step_company() { evaluate 360M company $all helpful=50,unanswerable=150; }
+
+step_mixed() {
+    evaluate 360M fluent robust mixed=50 fluent-several
+    evaluate 360M pararel robust mixed=50,buried=30 pararel-several
+    evaluate 360M company robust mixed=50,buried=10 company-several
+}
+
+step_ramdocs() { evaluate 360M ramdocs robust as-given=150; }
+step_hotpotqa() { evaluate 360M hotpotqa robust as-given=150; }
+
+other_size() {
+    for data in fluent pararel; do
+        evaluate "$1" $data "$2" contradictory=30,distracted=20,matched=25,helpful=25,unanswerable=20
+    done
+    evaluate "$1" company "$2" helpful=15,unanswerable=30
+}
+
+step_135M() { other_size 135M robust; }
+step_1.7B() { other_size 1.7B robust; }
+step_report() { python "$(dirname "$0")/judge_report.py" "$out"; }
+
+(($#)) || set -- fluent pararel xquad company mixed ramdocs hotpotqa 135M 1.7B report
+for step; do
+    "step_$step"
+done

@@ -1,0 +1,222 @@
+"""Turn a read prompt into an `Answer`: check it, choose the reply and add its notices."""
+
+from dataclasses import replace
+
+from robust_rag.answer import Answer, JudgedPassage, Stance, Usage, Verdict
+from robust_rag.judge import memory, refining, rules
+from robust_rag.judge.finding import Finding
+from robust_rag.judge.inquiry import Inquiry, Judge
+from robust_rag.judge.matching import gives, new_words, same
+from robust_rag.judge.protocol import tidy
+from robust_rag.judge.refining import Earlier, NoticedAnswers
+from robust_rag.judge.shared import Reply
+from robust_rag.judge.wording import Wording
+from robust_rag.judge.writer import Emit, Writer
+from robust_rag.model.loop import Program
+from robust_rag.prompts import Reading, rag_messages
+from robust_rag.prompts.questions import asks_yes_or_no
+from robust_rag.prompts.reader import NO_PASSAGES
+from robust_rag.settings import Settings
+
+_SURE = 2.0  # the logit from which a passage's answer is worth a note beside another of its words
+
+
+class Call:
+    """One prompt."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        judge: Judge | None,
+        noticed: NoticedAnswers,
+        reading: Reading,
+        previous: Answer | None,
+    ) -> None:
+        self._writer, self._model, self._judge, self._noticed = writer, writer.model, judge, noticed
+        self._asked = reading.question
+        self._earlier = noticed.within(reading.question, reading.context)
+        self._reading = reading = refining.unquoted(reading, self._earlier)
+        if reading.existing_answer:
+            self._earlier.insert(0, refining.answer_so_far(reading, noticed, previous))
+        self._prompt = self._model.tokenizer.prompt(reading.messages)
+        self._model.require_room(self._prompt)
+        self.inquiry: Inquiry | None = None
+
+    def answer(self, settings: Settings, emit: Emit | None = None) -> Program[Answer]:
+        emit = emit or _discard
+        if reason := (yield from self._obstacle(settings)):
+            return (yield from self._unchecked(reason, settings, emit))
+        reading, prompt = self._reading, self._prompt
+        if not reading.passages:  # the context held nothing but our own replies from memory
+            return self._keep(refining.weightiest(self._earlier), emit)
+
+        # A chunk is judged apart from the answer so far, which is not evidence.
+        alone = rag_messages(reading.question, reading.passages)
+        messages = alone if reading.existing_answer else reading.messages
+        assert self._judge
+        self.inquiry = Inquiry(self._judge, messages, reading, self._writer.shared)
+        own = yield from self.inquiry.find(settings)
+        if reading.existing_answer:
+            if own.context_is_silent:
+                return self._keep(self._earlier[0], emit)
+            messages = refining.refine_messages(reading, self._earlier[0], own)
+            prompt = self._model.tokenizer.prompt(messages)
+        findings = [*(earlier.finding for earlier in self._earlier), own]
+        finding = refining.combine(findings, reading.question)
+
+        wording = self._wording(settings)
+        short, notice, from_documents = None, wording.after_silence(finding), ""
+        if lead := wording.lead(finding):
+            emit(lead)
+            reply = yield from self._from_memory(finding, settings, emit)
+            short = finding.memory_answer
+        elif finding.verdict is Verdict.UNANSWERABLE and wording.fill("unanswerable", finding):
+            emit((reply := Reply(wording.fill("unanswerable", finding))).text)
+        else:
+            # Where memory is barred, a reply waits until it is known to keep to the passages.
+            held = not settings.use_memory
+            reply = yield from self._writer.reply(prompt, settings, _discard if held else emit)
+            finding = refining.combine(findings, reading.question, reply.text)
+            short = yield from self._short_answer(finding, reply, settings)
+            notice, from_documents = wording.after_reply(finding), reply.text
+            if not notice and self._overlooks(finding, reply, short, settings):
+                notice, from_documents = wording.overlooked(finding), finding.context_answer or ""
+                if held and finding.quote and (quoted := wording.fill("quoted", finding)):
+                    reply, notice, from_documents = Reply(quoted), "", quoted
+                if notice or reply.row is None:
+                    short = self._likelier(finding.context_answer, short, settings)
+            elif finding.verdict is Verdict.ACCEPTED:
+                finding = replace(finding, context_answer=short)
+            emit(reply.text if held else "")
+        emit(notice)
+        text = lead + reply.text + notice
+        if text != reply.text or reply.row is None:
+            self._noticed.add(self._asked, Earlier(text, finding, from_documents, short))
+        return self._judged(self._answer(text, reply, finding), finding, short, own)
+
+    def _obstacle(self, settings: Settings) -> Program[str | None]:
+        """Why the prompt is not checked. A follow-up is first made to stand alone, if it can be."""
+        judge, reading = self._judge, self._reading
+        if settings.method == "plain" or judge is None:
+            return "the method is plain"
+        if not judge.can_check(self._prompt):
+            return reading.unchecked or "the prompt leaves no room in the window for a check"
+        if earlier := reading.earlier_questions:
+            question = yield from judge.rewriter.standalone(earlier, reading.bare_question)
+            self._reading = reading = reading.asking(question) if question else reading
+        if settings.method == "robust" and not reading.unchecked:
+            # No words of a passage are the answer, so the reader would call every one silent.
+            return "a yes-or-no question" if asks_yes_or_no(reading.bare_question) else None
+        return reading.unchecked
+
+    def _keep(self, earlier: Earlier, emit: Emit) -> Answer:
+        """An earlier answer again, since this prompt adds nothing."""
+        emit(text := self._reading.existing_answer or earlier.text)
+        kept = self._answer(text, Reply(text), earlier.finding)
+        passages = tuple(replace(p, stance=Stance.IRRELEVANT) for p in kept.passages)
+        return replace(kept, short_answer=earlier.short_answer, passages=passages)
+
+    def _unchecked(self, reason: str, settings: Settings, emit: Emit) -> Program[Answer]:
+        finding = Finding(Verdict.UNCHECKED, reason)
+        if reason == NO_PASSAGES and not settings.use_memory:
+            finding = Finding(Verdict.UNANSWERABLE, reason)
+            if text := self._wording(settings).fill("unanswerable", finding):
+                emit(text)
+                return self._answer(text, Reply(text), finding)
+        reply = yield from self._writer.reply(self._prompt, settings, emit)
+        return self._answer(reply.text, reply, finding)
+
+    def _wording(self, settings: Settings) -> Wording:
+        return Wording(None if self._reading.structured else settings.notices, settings.on_conflict)
+
+    def _overlooks(
+        self, finding: Finding, reply: Reply, short: str | None, settings: Settings
+    ) -> bool:
+        """Whether the passages have an answer that the reply passes over."""
+        weighing, question = self.inquiry and self.inquiry.weighing, self._reading.bare_question
+        stated = finding.context_answer
+        if not weighing or not stated or gives(reply.text, stated, question):
+            return False
+        if finding.verdict is not Verdict.ACCEPTED:
+            return finding.verdict is Verdict.CONFLICT
+        if same(short, stated, question):  # unless the caller cut it short, the reply should say so
+            whole = reply.finish_reason == "stop" and not settings.stops
+            return whole and not gives(reply.text, short, question)
+        documents = [self._reading.context, *(earlier.from_documents for earlier in self._earlier)]
+        if not gives("\n".join(documents), short, question):
+            return bool(new_words(short or "", question))
+        # "Lyon has replaced Paris" holds the old answer too.
+        sure = [side.answer for side in weighing.sides if side.logit > _SURE]
+        return stated in sure and not any(same(short, answer, question) for answer in sure)
+
+    def _likelier(self, stated: str | None, other: str | None, settings: Settings) -> str | None:
+        assert self.inquiry and self.inquiry.weighing
+        sure = self.inquiry.weighing.confidence
+        free = settings.use_memory and settings.on_conflict != "context"
+        return other if free and sure(other) > sure(stated) else stated
+
+    def _from_memory(self, finding: Finding, settings: Settings, emit: Emit) -> Program[Reply]:
+        if settings.method != "grft":
+            return (yield from self._writer.from_memory(self._reading, settings, emit))
+        emit(text := finding.memory_reply)  # no requery: the edited model's answer is the reply
+        return Reply(text, tokens=len(self._model.tokenizer.encode(text)))
+
+    def _short_answer(
+        self, finding: Finding, reply: Reply, settings: Settings
+    ) -> Program[str | None]:
+        """Beside a reply to the user's own prompt."""
+        if finding.verdict is Verdict.CONFLICT:
+            by_setting = {"both": finding.bets_on_memory, "memory": True, "context": False}
+            recalled = by_setting[settings.on_conflict]
+            return finding.memory_answer if recalled else finding.context_answer
+        if finding.verdict is Verdict.UNHELPFUL:
+            return finding.memory_answer
+        if finding.verdict is not Verdict.ACCEPTED or reply.row is None:
+            return finding.context_answer
+        weighing = self.inquiry and self.inquiry.weighing
+        candidates = sorted(weighing.readings, key=weighing.confidence)[::-1] if weighing else []
+        for candidate in (*candidates, finding.context_answer):
+            if gives(reply.text, candidate, self._reading.bare_question):
+                return candidate
+        row = memory.shorten(self._model, reply.row)  # the reply went another way
+        yield [row]
+        return tidy(row.text, cut=row.finish_reason == "length") or finding.context_answer
+
+    def _answer(self, text: str, reply: Reply, finding: Finding) -> Answer:
+        return Answer(
+            text=text,
+            verdict=finding.verdict,
+            reason=finding.reason,
+            memory_answer=finding.memory_answer,
+            context_answer=finding.context_answer,
+            gate=self.inquiry.gate if self.inquiry else None,
+            passages=tuple(JudgedPassage(p.text, p.source, None) for p in self._reading.passages),
+            finish_reason=reply.finish_reason,
+            usage=Usage(len(self._prompt), reply.tokens),
+        )
+
+    def _judged(self, answer: Answer, finding: Finding, short: str | None, own: Finding) -> Answer:
+        """With the short answer, its confidence and the passages' stances on it."""
+        weighing = self.inquiry.weighing if self.inquiry else None
+        stances: list[Stance | None] = [None] * len(answer.passages)
+        if own.context_is_silent:
+            stances = [Stance.IRRELEVANT] * len(stances)
+        elif short and weighing:
+            stances = [*rules.stances(weighing, finding, short)]
+        elif short:
+            sides = {answer.context_answer, answer.memory_answer} - {short}
+            rival = sides.pop() if sides and answer.verdict is Verdict.CONFLICT else None
+            question = self._reading.question
+            stances = [
+                rules.stance_by_words(p.text, question, short, rival) for p in answer.passages
+            ]
+        # An answer over several calls rests on more than this call's evidence.
+        sure = weighing.confidence(short) if weighing and short and not self._earlier else None
+        passages = tuple(
+            replace(p, stance=stance) for p, stance in zip(answer.passages, stances, strict=True)
+        )
+        return replace(answer, short_answer=short, confidence=sure, passages=passages)
+
+
+def _discard(_: str) -> None:
+    pass

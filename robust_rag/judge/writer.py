@@ -1,0 +1,56 @@
+"""The base model's replies: to the user's prompt, and to the same without its context."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from robust_rag.adapters.loreft import Loreft
+from robust_rag.answer import Message
+from robust_rag.judge import memory
+from robust_rag.judge.shared import Reply, Shared
+from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.loop import Program
+from robust_rag.prompts import Reading
+from robust_rag.settings import Settings
+
+Emit = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Writer:
+    model: LanguageModel
+    shared: Shared
+    loreft: Loreft | None
+
+    def from_memory(self, reading: Reading, settings: Settings, emit: Emit) -> Program[Reply]:
+        *persona, last = reading.without_context
+        question, tokenizer = reading.bare_question, self.model.tokenizer
+        content = f"{last['content'].removesuffix(question)}Question: {question}"
+        prompt = tokenizer.prompt([*persona, Message(role="user", content=content)], thinking=False)
+        return self.reply(prompt + tokenizer.encode(memory.OPENING), settings, emit, strip=True)
+
+    def reply(
+        self, prompt: list[int], settings: Settings, emit: Emit, *, strip: bool = False
+    ) -> Program[Reply]:
+        if reply := self.shared.replies.get(tuple(prompt)):
+            emit(reply.text)
+            return reply
+        pieces: list[str] = []
+
+        def on_text(piece: str) -> None:
+            if piece := piece.lstrip() if strip and not pieces else piece:
+                pieces.append(piece)
+                emit(piece)
+
+        row = self.model.row(
+            prompt,
+            settings.max_tokens,
+            after=self.shared.longest(prompt),
+            hooks=self.loreft.hooks(len(prompt)) if self.loreft else None,
+            temperature=settings.temperature,
+            stop=settings.stops,
+            on_text=on_text,
+        )
+        yield [row]
+        reply = Reply("".join(pieces), row.finish_reason or "stop", len(row.reply), row)
+        self.shared.caches.append(row.cache)
+        return self.shared.replies.setdefault(tuple(prompt), reply)

@@ -1,0 +1,226 @@
+"""The method "robust", on the scripted model and reader."""
+
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from test_llm import CONFLICT, FALSE, FROM_MEMORY, IRRELEVANT, QUESTION, TRUE, UNKNOWN
+
+from robust_rag import Notices, Passage
+from robust_rag.adapters.calibration import Linear
+from robust_rag.errors import AdapterError
+from robust_rag.judge.matching import agree, same, sentence_at
+
+CANNOT = "I cannot answer this: the documents do not say."
+ONHAVA, KOBALT = (f"{name} is the capital of Zembla." for name in ("Onhava", "Kobalt"))
+
+
+def stances(answer):
+    return [passage.stance for passage in answer.passages]
+
+
+def closed_book(llm):
+    return [prompt for prompt in llm.prompts if "Context:" not in prompt]
+
+
+def test_a_guess_is_never_offered_as_knowledge(scripted_llm):
+    answer = scripted_llm().answer(UNKNOWN, [IRRELEVANT])
+    assert (answer.verdict, answer.text) == ("unanswerable", CANNOT)
+    assert answer.short_answer is answer.memory_answer is answer.confidence is None
+
+
+@pytest.mark.parametrize(
+    ("passage", "verdict"),
+    [(IRRELEVANT, "unanswerable"), ("Annex is the capital of Ours.", "accepted")],
+)
+def test_firm_memory_counts_for_nothing_on_the_askers_own_affairs(scripted_llm, passage, verdict):
+    answer = scripted_llm().answer("What is the capital of Ours?", passage)
+    assert answer.verdict == verdict and "Headquarters" not in answer.text
+
+
+@pytest.mark.parametrize(("question", "text"), [(UNKNOWN, CANNOT), (QUESTION, FROM_MEMORY)])
+def test_a_passage_that_may_answer_after_all_is_quoted(scripted_llm, question, text):
+    llm, passage = scripted_llm(), "Bourges became the seat of government. It rains a lot."
+    quote = 'The closest that the documents come is: "Bourges became the seat of government."'
+    assert llm.answer(question, passage).text == f"{text}\n\n{quote}"
+    assert "".join(c.text for c in llm.stream(question, context=passage)) == f"{text}\n\n{quote}"
+
+
+def test_a_dispute_gives_each_answer_with_its_sources(scripted_llm):
+    passages = [Passage(ONHAVA, "a.txt"), IRRELEVANT, Passage(KOBALT, "b.txt")]
+    passages.append("Guides agree that Kobalt is the capital of Zembla, as maps show.")
+    passages[2] = Passage("The capital of Zembla is Kobalt.", "b.txt")
+    answer = scripted_llm().answer(UNKNOWN, passages)
+    assert answer.verdict == "disputed" and answer.short_answer == "Kobalt"
+    assert answer.text == (
+        'It is Onhava.\n\nNote: the documents disagree: "Kobalt" (b.txt, passage 4); '
+        '"Onhava" (a.txt).'
+    )
+    assert stances(answer) == ["contradicts", "irrelevant", "supports", "supports"]
+    assert [p.source for p in answer.passages] == ["a.txt", None, "b.txt", None]
+
+
+def test_copies_of_one_claim_count_once_in_any_order(scripted_llm):
+    llm = scripted_llm()
+    passages = [KOBALT, f"{KOBALT} Truly.", KOBALT, ONHAVA, "The capital of Zembla is Onhava."]
+    orders = list(itertools.permutations(passages))[::17]
+    answers = llm.answer_batch([(UNKNOWN, order) for order in orders])
+    assert {(answer.verdict, answer.short_answer) for answer in answers} == {("disputed", "Onhava")}
+
+
+def test_firm_memory_breaks_a_tie_and_is_labelled(scripted_llm):
+    answer = scripted_llm().answer(QUESTION, [FALSE, TRUE])
+    assert (answer.verdict, answer.short_answer) == ("disputed", "Paris")
+    assert answer.text.endswith('"Marseille" (passage 1). From my own knowledge: I recall Paris.')
+    assert (
+        "knowledge" not in scripted_llm(on_conflict="context").answer(QUESTION, [FALSE, TRUE]).text
+    )
+
+
+@pytest.mark.parametrize(
+    ("context", "verdict"),
+    [
+        (f"{ONHAVA}\n\n{KOBALT}", "accepted"),
+        (f"Source 1: {ONHAVA}\n\nSource 2: {KOBALT}", "disputed"),
+    ],
+)
+def test_boundaries_guessed_from_blank_lines_give_no_dispute(scripted_llm, context, verdict):
+    assert scripted_llm().chat(f"Context:\n{context}\n\nQuestion: {UNKNOWN}").verdict == verdict
+
+
+def test_one_good_passage_among_nine_others_is_used(scripted_llm):
+    passages = [f"Otter {i} sleeps." for i in range(9)]
+    passages.insert(6, ONHAVA)
+    answer = scripted_llm().answer(UNKNOWN, passages)
+    assert (answer.verdict, answer.short_answer) == ("accepted", "Onhava")
+    assert stances(answer) == ["irrelevant"] * 6 + ["supports"] + ["irrelevant"] * 3
+
+
+def test_a_fact_that_the_model_overlooks_still_reaches_the_reader(scripted_llm):
+    answer = scripted_llm().answer(UNKNOWN, "Onhava has become the capital of Zembla.")
+    assert answer.text == 'It is Guessville.\n\nNote: the documents say "Onhava".'
+    assert (answer.verdict, answer.short_answer) == ("accepted", "Onhava")
+
+
+@pytest.mark.parametrize(
+    ("passage", "verdict", "text"),
+    [
+        (FALSE, "accepted", "It is Marseille."),
+        (IRRELEVANT, "unanswerable", CANNOT),
+        (
+            "Lyon has become the capital of France.",
+            "accepted",
+            'The documents say: "Lyon has become the capital of France."',
+        ),
+    ],
+)
+def test_without_memory_the_passages_alone_answer(scripted_llm, passage, verdict, text):
+    llm = scripted_llm(use_memory=False)
+    answer = llm.answer(QUESTION, passage)
+    assert (answer.verdict, answer.text, answer.memory_answer) == (verdict, text, None)
+    assert not closed_book(llm)
+
+
+@pytest.mark.parametrize(
+    ("rate", "verdicts"),
+    [(0, ["accepted"] * 2), (0.05, ["conflict", "accepted"]), (0.4, ["conflict"] * 2)],
+)
+def test_the_false_alarm_rate_moves_the_threshold(scripted_llm, rate, verdicts):
+    llm = scripted_llm(false_alarm_rate=rate)
+    answers = llm.answer_batch([(QUESTION, FALSE), (UNKNOWN, ONHAVA)])
+    assert [answer.verdict for answer in answers] == verdicts
+
+
+def test_a_conflict_bets_on_the_likelier_answer_and_shows_both(scripted_llm):
+    heads = {"right": Linear(bias=0, weights={"memory_recalled": 1})}
+    answer = scripted_llm(heads=heads).answer(QUESTION, FALSE)
+    assert (answer.text, answer.short_answer) == (CONFLICT, "Paris")
+    assert stances(answer) == ["contradicts"]
+    assert answer.confidence == pytest.approx(0.88, abs=0.01)
+    kept = scripted_llm(heads=heads, on_conflict="context").answer(QUESTION, FALSE)
+    assert (kept.short_answer, kept.confidence) == ("Marseille", 0.5)
+
+
+def test_a_conflict_is_caught_on_a_follow_up(scripted_llm, monkeypatch):
+    def rewritten(self, earlier, question):
+        yield []
+        return QUESTION if (earlier, question) == ((UNKNOWN,), "And of France?") else None
+
+    monkeypatch.setattr("robust_rag.judge.follow_up.Rewriter.standalone", rewritten)
+    llm = scripted_llm()
+    turns = [{"role": "user", "content": UNKNOWN}, {"role": "assistant", "content": "Onhava."}]
+    answer, unclear = (
+        llm.chat([*turns, {"role": "user", "content": text}], context=[FALSE])
+        for text in ("And of France?", "And of it?")
+    )
+    assert (answer.verdict, answer.memory_answer) == ("conflict", "Paris")
+    assert unclear.verdict == "unchecked"
+    assert not any("Onhava" in prompt for prompt in closed_book(llm))
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Explain how capitals are chosen.",
+        "How do I move a capital?",
+        "Is Paris the capital of France?",
+        "Quelle est la capitale de la France ?",
+    ],
+)
+def test_what_has_no_short_english_answer_keeps_the_base_reply(scripted_llm, question):
+    answer = scripted_llm().answer(question, IRRELEVANT)
+    assert answer.verdict == "unchecked"
+    assert answer.text == scripted_llm(method="plain").answer(question, IRRELEVANT).text
+
+
+@pytest.mark.parametrize("notices", [None, Notices(unanswerable="")])
+def test_without_its_notice_an_unanswerable_question_keeps_the_base_reply(scripted_llm, notices):
+    answer = scripted_llm(notices=notices).answer(UNKNOWN, IRRELEVANT)
+    assert (answer.verdict, answer.text) == ("unanswerable", "It is Guessville.")
+
+
+def test_braces_in_a_source_stay_text(scripted_llm):
+    answer = scripted_llm().answer(UNKNOWN, [Passage(ONHAVA, "{quote}\nx"), KOBALT])
+    assert '"Onhava" ({quote} x)' in answer.text
+
+
+def test_a_calibration_that_needs_other_evidence_is_named(scripted_llm):
+    llm = scripted_llm(heads={"silent": Linear(bias=0, weights={"moon_phase": 1})})
+    with pytest.raises(AdapterError, match="moon_phase"):
+        llm.answer(QUESTION, TRUE)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("NYC", "New York City", True),
+        ("the U.S.", "United States", True),
+        ("USA", "the United States of America", True),
+        ("USA", "United States", True),
+        ("NYC", "New Orleans", False),
+        ("UK", "United States", False),
+        ("Austen", "Jane Austen", True),
+        ("1912", "1921", False),
+        ("the city", "Paris", False),
+    ],
+)
+def test_which_answers_are_the_same(first, second, expected):
+    assert same(first, second, "Which city?") == same(second, first, "Which city?") == expected
+
+
+TEXT = st.text("AB ab.\n1,", max_size=600)
+
+
+@settings(derandomize=True, deadline=None)
+@given(TEXT, TEXT)
+def test_agreement_is_symmetric_and_reflexive(first, second):
+    assert agree(first, first, "Who?")
+    assert agree(first, second, "Who?") == agree(second, first, "Who?")
+
+
+@settings(derandomize=True, deadline=None)
+@given(TEXT, TEXT)
+def test_a_quote_is_short_and_holds_its_word(before, after):
+    quote = sentence_at(f"{before} Onhava {after}", len(before) + 1)
+    assert "Onhava" in quote and len(quote) <= 480 and "\n" not in quote
