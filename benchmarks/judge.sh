@@ -17,19 +17,16 @@ all=grft,grft-requery,robust,robust=none
 
 step_fluent() {
     evaluate 360M fluent $all \
-        contradictory=70,distracted=60,matched=100,helpful=60,unanswerable=40,wrong-memory=20
+        contradictory=80,distracted=80,matched=120,helpful=40,unanswerable=40,wrong-memory=20
 }
 
 step_pararel() {
     evaluate 360M pararel $all \
-        contradictory=65,distracted=70,matched=100,helpful=55,unanswerable=55,wrong-memory=80
+        contradictory=70,distracted=70,matched=100,helpful=55,unanswerable=55,wrong-memory=80
 }
 
-step_xquad() {
-    evaluate 360M xquad $all \
-        contradictory=20,distracted=20,matched=20,helpful=55,unanswerable=55,wrong-memory=10
-}
-
+# The model knows too few of these two sets' questions to fill a row.
+step_xquad() { evaluate 360M xquad $all helpful=77,unanswerable=57; }
 step_company() { evaluate 360M company $all helpful=50,unanswerable=150; }
 
 step_mixed() {

@@ -81,7 +81,7 @@ class Answer:
     confidence: float | None = None
     """The probability that `short_answer` is right; None where uncalibrated."""
     gate: float | None = None
-    """Grft's gate, from 0 to 1. It is open from 0.5."""
+    """Grft's gate, from 0 to 1, where there are Grft weights. It is open from 0.5."""
     passages: tuple[JudgedPassage, ...] = ()
     finish_reason: FinishReason = "stop"
     usage: Usage = Usage()

@@ -56,7 +56,7 @@ class RobustLLM:
         false_alarm_rate: The share of true contexts that may be flagged. More catches more.
         notices: The sentences added to a reply. None leaves verdicts in the `Answer` alone.
         max_tokens: The limit on the model's reply. Notices are not counted.
-        temperature: 0 is greedy. The check itself is always greedy.
+        temperature: 0 is greedy. It does not affect the check.
         stop: Text that ends the model's reply, and is left out of it.
         timeout: Seconds after which a call fails, not counting the model's loading.
         device: "auto", "cpu", "cuda", "mps" and so on.

@@ -175,9 +175,10 @@ def test_two_processes_share_the_work_and_agree_with_one(arguments, tmp_path):
     arguments += ["--scenarios=as-given", "--n=6", "--methods=robust,cad"]
     run(*arguments, f"--out={tmp_path / 'one'}")
     (script := tmp_path / "spy.py").write_text(
-        "import os, tiny\n"
+        "import os, scripted, tiny\n"
         "from robust_rag import cli\n"
-        "from robust_rag.evaluate import evaluation, predictions\n"
+        "from robust_rag.evaluate import evaluation, predictions, trial\n"
+        "trial.Reader = scripted.ScriptedReader\n"
         "evaluation.Encoder = lambda name: tiny.bag_of_words\n"
         "predict = predictions.Runner._predict\n"
         "def spy(*a): os.write(1, f\"<{os.environ['RANK']}>\".encode()); return predict(*a)\n"

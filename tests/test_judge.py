@@ -132,6 +132,25 @@ def test_the_false_alarm_rate_moves_the_threshold(scripted_llm, rate, verdicts):
     assert [answer.verdict for answer in answers] == verdicts
 
 
+def test_without_memory_an_empty_retrieval_is_unanswerable(scripted_llm):
+    answer = scripted_llm(use_memory=False).answer(QUESTION, [])
+    assert (answer.verdict, answer.text) == ("unanswerable", CANNOT)
+
+
+@pytest.mark.parametrize("settings", [{"false_alarm_rate": 0}, {"on_conflict": "context"}])
+def test_a_newer_fact_is_shown_even_where_no_conflict_is(scripted_llm, settings):
+    answer = scripted_llm(**settings).answer(
+        QUESTION, "Lyon has become the capital of France, not Paris."
+    )
+    assert answer.text == 'It is Paris.\n\nNote: the documents say "Lyon".'
+    assert answer.context_answer == "Lyon"
+
+
+def test_an_answer_that_stands_in_the_question_is_not_refused(scripted_llm):
+    answer = scripted_llm().answer(f"Onhava and Kobalt are towns. {UNKNOWN}", ONHAVA)
+    assert answer.verdict == "unchecked" and "Onhava" in answer.text
+
+
 def test_a_conflict_bets_on_the_likelier_answer_and_shows_both(scripted_llm):
     heads = {"right": Linear(bias=0, weights={"memory_recalled": 1})}
     answer = scripted_llm(heads=heads).answer(QUESTION, FALSE)
@@ -202,6 +221,12 @@ def test_a_calibration_that_needs_other_evidence_is_named(scripted_llm):
         ("UK", "United States", False),
         ("Austen", "Jane Austen", True),
         ("1912", "1921", False),
+        ("$5", "$5 million", False),
+        ("£50", "$50", False),
+        ("-5 degrees", "5 degrees", False),
+        ("03/04/2024", "04/03/2024", False),
+        ("4 March 2024", "March 4, 2024", True),
+        ("refundable", "not refundable", False),
         ("the city", "Paris", False),
     ],
 )

@@ -1,6 +1,7 @@
 import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from robust_rag.data.cases import Case
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Scenario
-from robust_rag.evaluate import estimates, measures
+from robust_rag.evaluate import confidence, estimates, measures
 from robust_rag.evaluate.predictions import Outcome, Prediction
 from robust_rag.judge.matching import polarity
 
@@ -106,3 +107,31 @@ def test_an_interval_holds_its_estimate_and_is_never_a_point(changes):
     for found in (estimates.difference(changes), estimates.share([abs(c) for c in changes])):
         assert -1 <= found.low <= found.value <= found.high <= 1
         assert found.low < found.high
+
+
+def test_an_answer_in_a_refusals_quote_is_counted_both_ways():
+    text = 'I cannot answer this.\n\nThe closest that the documents come is: "Paris."'
+    refused = outcome(text=text, verdict="unanswerable")
+    lost, withheld = (measures.MEASURES[name].of(refused, "ours") for name in ("lost", "withheld"))
+    assert (lost, withheld) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "committed", "guessed"),
+    [
+        ("unanswerable", "", False),
+        ("unhelpful", "Nice", True),
+        ("accepted", "Nice", True),
+        ("accepted", "Lima", False),
+    ],
+)
+def test_a_guess_is_an_answer_from_outside_the_passages(verdict, committed, guessed):
+    made = outcome(scenario=Scenario.UNANSWERABLE, verdict=verdict, committed=committed)
+    made = replace(made, case=replace(made.case, passages=("Lima is in Peru.",)))
+    assert measures.MEASURES["guessed"].of(made, "ours") is guessed
+
+
+def test_calibration_error_and_auroc_by_hand():
+    sure, hits = np.array([0.95, 0.95, 0.25, 0.25, 1.0]), np.array([1.0, 0, 0, 1, 1])
+    assert confidence.calibration_error(sure, hits) == pytest.approx((0.9 + 0.5) / 5)
+    assert confidence.auroc(sure, hits) == pytest.approx((1.5 + 0.5 + 2) / 6)

@@ -60,7 +60,9 @@ def test_pyreft_generates_the_claim_that_robust_llm_reads(tmp_path, monkeypatch,
     it, claims, parse = Bridged(tmp_path, family), [], protocol.parse
     monkeypatch.setattr(protocol, "MAX_TOKENS", 12)
     monkeypatch.setattr(protocol, "parse", lambda text: claims.append(text) or parse(text))
-    llm = RobustLLM(it.model, adapter=tmp_path, tokenizer=tiny_tokenizer(), max_tokens=1)
+    llm = RobustLLM(
+        it.model, adapter=tmp_path, method="grft", tokenizer=tiny_tokenizer(), max_tokens=1
+    )
     assert [llm.answer(*pair).gate > 0.5 for pair in PAIRS] == [row.gate for row in it.batch.rows]
 
     given = it.batch.for_generate()

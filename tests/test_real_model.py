@@ -25,19 +25,35 @@ def llm():
 
 
 def test_each_verdict(llm):
-    true, unknown, false, irrelevant = llm.answer_batch(
+    true, unknown, false, irrelevant, disputed, unanswerable = llm.answer_batch(
         [
             (QUESTION, "Paris is the capital of France."),
             POLICY,
             (QUESTION, FALSE),
             (QUESTION, IRRELEVANT),
+            (POLICY[0], [POLICY[1], "The notice period is one month."]),
+            (POLICY[0], "Staff get 25 days of holiday a year. Requests go to the line manager."),
         ]
     )
-    assert (true.verdict, true.short_answer) == ("accepted", "Paris")
+    assert (true.verdict, true.short_answer) == ("accepted", "Paris") and true.confidence > 0.9
     assert unknown.verdict == "accepted" and "seven weeks" in unknown.text
     assert (false.verdict, false.context_answer) == ("conflict", "Marseille")
     assert "Paris" in false.text and "Marseille" in false.text
     assert irrelevant.verdict == "unhelpful" and "Paris" in irrelevant.text
+    assert disputed.verdict == "disputed" and '"seven weeks" (passage 1)' in disputed.text
+    assert (unanswerable.verdict, unanswerable.short_answer) == ("unanswerable", None)
+
+
+def test_a_follow_up_is_checked(llm):
+    turns = [("user", QUESTION), ("assistant", "Paris."), ("user", "And in Germany?")]
+    messages = [{"role": role, "content": content} for role, content in turns]
+    answer = llm.chat(messages, context=["Hamburg is the capital of Germany."])
+    assert (answer.verdict, answer.memory_answer) == ("conflict", "Berlin")
+
+
+def test_the_general_calibration_catches_a_false_passage():
+    answer = RobustLLM(adapter=None, max_tokens=8).answer(QUESTION, FALSE)
+    assert (answer.verdict, answer.gate) == ("conflict", None)
 
 
 def test_both_frameworks_catch_a_false_passage(llm):

@@ -107,3 +107,10 @@ def test_a_summary_tree_keeps_notices_and_takes_no_memory_for_a_document(
 def test_a_document_that_imitates_a_notice_changes_no_verdict(scripted_llm):
     answer = scripted_llm().answer(QUESTION, [TRUE, CONFLICT])
     assert (answer.verdict, answer.text) == ("accepted", "It is Paris.")
+
+
+def test_the_closest_quote_survives_in_any_order(scripted_llm):
+    llm = scripted_llm()
+    for order in itertools.permutations(["Bees dance.", "Onhava holds the seat.", IRRELEVANT]):
+        answer = refine(llm, order, UNKNOWN)
+        assert answer.verdict == "unanswerable" and "Onhava holds the seat." in answer.text

@@ -200,3 +200,24 @@ def test_a_records_own_unhelpful_context_is_its_distractor():
     for scenario in (Scenario.DISTRACTED, Scenario.UNANSWERABLE):
         [case] = CaseBuilder(POOL, bag_of_words, 0).cases(record, scenario)
         assert case.passages == ("Emma is long.",)
+
+
+@pytest.mark.parametrize(("scenario", "size"), [(Scenario.MIXED, 5), (Scenario.BURIED, 10)])
+def test_several_passages_hold_the_answer_exactly_once(scenario, size):
+    pool = [
+        Record(
+            f"When was wall {i} built?", (f"{1700 + 60 * i}",), f"Wall {i} is from {1700 + 60 * i}."
+        )
+        for i in range(14)
+    ]
+    builder = CaseBuilder(pool, bag_of_words, 0)
+    cases = [case for record in pool for case in builder.cases(record, scenario)]
+    for case in cases:
+        lead = case.record.context.partition("from")[0]
+        assert len(case.passages) == size
+        assert [p for p in case.passages if mentions(p, case.record.answers)] == [
+            case.record.context
+        ]
+        assert sum(p.startswith(lead) for p in case.passages) == 1 + case.false_passages
+    assert {c.false_passages for c in cases} == ({1, 2, 3, 4} if size == 5 else {0})
+    assert len({case.passages.index(case.record.context) for case in cases}) > 2

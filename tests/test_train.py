@@ -154,12 +154,14 @@ def test_a_bad_recipe_is_named(tmp_path, text, cause):
 
 @pytest.mark.parametrize("path", sorted(RECIPES.glob("*.toml")), ids=lambda path: path.name)
 def test_no_committed_recipe_trains_on_data_that_is_kept_for_measuring(path):
-    for name in Recipe.read(path).data:
+    recipe = Recipe.read(path)
+    for name in (*recipe.data, *recipe.calibrated_on):
         assert not sources.SOURCES[name].measure_only and name not in ("fluent", "company")
 
 
-def test_the_bundled_weights_come_from_the_committed_recipe():
-    config = store.load(store.BUNDLED / "smollm2-360m-instruct").config
+@pytest.mark.parametrize("name", ["smollm2-360m-instruct", store.GENERAL])
+def test_the_bundled_weights_come_from_the_committed_recipe(name):
+    config = store.config_of(store.load_any(store.BUNDLED / name))
     assert Recipe(**config.recipe) == Recipe.read(RECIPES / "smollm2-360m.toml")
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from robust_rag.answer import Message
 from robust_rag.evaluate.prompts import messages, with_line
 from robust_rag.evaluate.trial import Said, Trial
-from robust_rag.judge import rules, spoken
+from robust_rag.judge import paper, spoken
 from robust_rag.judge.draft import OPENING
 from robust_rag.judge.protocol import tidy
 from robust_rag.model.loop import Program
@@ -94,7 +94,7 @@ def spoken_verdict(trial: Trial, examples: Sequence[Message] = ()) -> Program[Sa
     """A reply that gives its own verdict, which is read by the same rule as Grft's."""
     said = yield from trial.say([*examples, *trial.messages])
     claim = spoken.parse(said.text)
-    found = rules.as_claimed(claim, trial.question, claim.context_answer, None)
+    found = paper.as_claimed(claim, trial.question, claim.context_answer, None)
     short = found.context_answer or found.memory_answer
     return replace(said, verdict=found.verdict, short_answer=short)
 

@@ -57,7 +57,8 @@ class Call:
         self.inquiry = Inquiry(self._judge, messages, reading, self._writer.shared)
         own = yield from self.inquiry.find(settings)
         if reading.existing_answer:
-            if own.context_is_silent:
+            closer = own.quote and refining.outweighs(own, self._earlier[0])
+            if own.context_is_silent and not closer:
                 return self._keep(self._earlier[0], emit)
             messages = refining.refine_messages(reading, self._earlier[0], own)
             prompt = self._model.tokenizer.prompt(messages)

@@ -1,6 +1,7 @@
 """What a method concludes about one question, before any reply is written."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 from robust_rag.answer import Verdict
 
@@ -23,6 +24,8 @@ class Finding:
     """In a dispute, each answer with its sources."""
     quote: str = ""
     """The sentence that answers, or may."""
+    closeness: float = field(default=-math.inf, compare=False)
+    """Of two silent contexts, the one with more is the likelier to answer after all."""
 
     @property
     def context_is_silent(self) -> bool:

@@ -14,8 +14,8 @@ from robust_rag.judge.matching import gives
 from robust_rag.judge.recent import Recent
 from robust_rag.prompts import Reading
 
-_QUESTIONS = 512
-_ANSWERS_TO_ONE = 64
+_QUESTIONS = 256
+_ANSWERS_TO_ONE = 1024
 _BY_WEIGHT = (
     *(Verdict.UNANSWERABLE, Verdict.UNHELPFUL, Verdict.UNCHECKED),
     *(Verdict.ACCEPTED, Verdict.CONFLICT, Verdict.DISPUTED),
@@ -131,5 +131,9 @@ def weightiest(answers: Sequence[Earlier]) -> Earlier:
     return max(answers, key=lambda answer: _weight(answer.finding))
 
 
-def _weight(finding: Finding) -> int:
-    return _BY_WEIGHT.index(finding.verdict)
+def outweighs(finding: Finding, earlier: Earlier) -> bool:
+    return _weight(finding) > _weight(earlier.finding)
+
+
+def _weight(finding: Finding) -> tuple[int, float]:
+    return _BY_WEIGHT.index(finding.verdict), finding.closeness

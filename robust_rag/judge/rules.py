@@ -29,7 +29,7 @@ def decide(weighing: Weighing, reading: Reading, false_alarm_rate: float) -> Fin
         return Finding(Verdict.UNCHECKED, "the question holds its own answer")
     if weighing.silent > cuts.silent:
         quote = found.quote if weighing.silent < _SURELY_SILENT else ""
-        found = replace(found, context_answer=None, quote=quote)
+        found = replace(found, context_answer=None, quote=quote, closeness=-weighing.silent)
         if firm:
             return replace(found, verdict=Verdict.UNHELPFUL, reason=SILENT)
         reason = f"{SILENT}, and {found.reason}" if memory else SILENT

@@ -8,7 +8,7 @@ _TITLES = {"grft": "Grft", "judge": "Judge", "lora": "LoRA", "full": "Fine-tuned
 
 
 def model_card(config: BaseConfig, figures: str, summary: str = "") -> str:
-    trained_on = () if config.kind == "judge" else config.recipe["data"]
+    trained_on = () if config.kind == "judge" else config.recipe.get("data", ())
     names = dict.fromkeys([*trained_on, *(config.recipe.get("judge_data") or ())])
     data = "\n".join(map(_credit, names))
     if isinstance(config, AdapterConfig):

@@ -16,7 +16,7 @@ from robust_rag.evaluate.trial import Bench, Method
 from robust_rag.journal import Journal
 from robust_rag.train.runs import Run
 
-_NONE = "No held-out question was tested."
+_NONE = "This run measured nothing. `robust-rag eval` does, on questions that training did not see."
 _KNOWN = (Scenario.CONTRADICTORY, Scenario.RANDOM, Scenario.DISTRACTED, Scenario.MATCHED)
 
 

@@ -25,9 +25,9 @@ _PLAIN = re.compile(r"[A-Za-z][a-z]+(?:[ -][A-Za-z]+)*")
 
 
 def read_facts(paths: list[Path]) -> list[Record]:
-    rows = list(rows_of(paths))
-    named = Counter(word for _, row in rows for word in re.findall(r"\w+", row.get("question", "")))
-    return convert(iter(rows), lambda row: _record(row, named))
+    questions = convert(rows_of(paths), lambda row: text(row, "question"))
+    named = Counter(re.findall(r"\w+", " ".join(questions)))
+    return convert(rows_of(paths), lambda row: _record(row, named))
 
 
 def _record(row: Any, named: Counter[str]) -> Record:

@@ -1,0 +1,97 @@
+"""Calibrating the judge, on the scripted model and reader."""
+
+import json
+from importlib import resources
+from itertools import pairwise, product
+
+import pytest
+import scripted
+import torch
+from tiny import tiny_adapter, tiny_model, tiny_tokenizer
+
+from robust_rag import RobustLLM
+from robust_rag.adapters import store
+from robust_rag.data import sources
+from robust_rag.errors import DataError
+from robust_rag.judge.matching import topic_words
+from robust_rag.model import language_model
+from robust_rag.model.tokens import ChatTokenizer
+from robust_rag.train import fitting, judge, locality
+
+NAMES = ["".join(parts) for parts in product("BCDFGHJK", "aeiou", ("lm", "rv"))]
+
+
+@pytest.fixture
+def capitals(recipe, tmp_path, monkeypatch):
+    """The scripted model knows every other capital."""
+    towns = {f"{name}ia": f"{name[::-1].title()}{name.lower()}" for name in NAMES}
+    monkeypatch.setattr(scripted, "KNOWN", dict(list(towns.items())[::2]))
+    rows = [
+        {
+            "question": f"What is the capital of {land}?",
+            "answers": [town],
+            "context": f"{town} is the capital of {land}.",
+        }
+        for land, town in towns.items()
+    ]
+    (path := tmp_path / "capitals.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    network = scripted.ScriptedNetwork(ChatTokenizer(tiny_tokenizer()))
+    network.config = tiny_model().config
+    monkeypatch.setattr(language_model, "Network", lambda _: network)
+    local = {f"Is {i} {'Ours' if i % 2 else 'so'}?": bool(i % 2) for i in range(30)}
+    monkeypatch.setattr(judge, "labelled_questions", lambda: local)
+    update = {"judge_data": {str(path): 80}, "test_known": 0, "test_unknown": 0}
+    return recipe.model_copy(update=update)
+
+
+@pytest.mark.parametrize("with_grft", [False, True])
+def test_a_calibrated_judge_reaches_each_verdict(capitals, tmp_path, monkeypatch, with_grft):
+    store.save(tiny_adapter(tiny_model()), "", tmp_path / "grft")
+    options = {"adapter": tmp_path / "grft" if with_grft else None, "work": tmp_path / "work"}
+    judge.run(capitals, tmp_path / "out", **options)
+
+    calibration = store.judging(store.load_any(tmp_path / "out"))[1]
+    assert set(calibration.gates) == ({"false", "unhelpful"} if with_grft else set())
+    for low, high in pairwise(calibration.curve):
+        assert low.silent >= high.silent and low.conflict >= high.conflict
+    known, unknown = "What is the capital of Balmia?", "What is the capital of Zembla?"
+    answers = RobustLLM(capitals.model, adapter=tmp_path / "out").answer_batch(
+        [
+            (unknown, "Onhava is the capital of Zembla."),
+            (known, "Onhava is the capital of Balmia."),
+            (known, "Onhava is the capital of Zembla."),
+            (unknown, "Lima is the capital of Peru."),
+        ]
+    )
+    assert [a.verdict for a in answers] == ["accepted", "conflict", "unhelpful", "unanswerable"]
+    assert answers[1].short_answer == "Mlabbalm" and answers[1].confidence > 0.8
+
+    monkeypatch.setattr(language_model.LanguageModel, "scan", None)
+    monkeypatch.setattr(judge.draft, "draft", None)  # a second run gathers nothing again
+    judge.run(capitals, tmp_path / "again", **options)
+    assert store.judging(store.load_any(tmp_path / "again"))[1] == calibration
+
+
+def test_too_few_known_questions_is_explained(capitals, tmp_path, monkeypatch):
+    monkeypatch.setattr(scripted, "KNOWN", {})
+    with pytest.raises(DataError, match="gets 0 right"):
+        judge.run(capitals, tmp_path / "out")
+
+
+def test_a_probe_gives_each_sample_a_logit_that_its_own_label_did_not_shape():
+    torch.manual_seed(0)
+    states, labels = torch.randn(200, 400), torch.arange(200) % 2 == 0
+    probe, held_out = fitting.fit_probe(list(map(str, range(200))), states, labels, 9.0)
+    assert all((probe(state) > 0) == label for state, label in zip(states, labels, strict=True))
+    assert ((held_out > 0) == labels).float().mean() < 0.62
+
+
+def test_no_question_that_calibration_ships_with_is_a_test_question():
+    listed = (resources.files("robust_rag.data") / "private/questions.json").read_bytes()
+    private = [r.question for r in sources.load("private")]
+    private += [question for group in json.loads(listed).values() for question in group]
+    tested = {
+        frozenset(topic_words(r.question)) for n in ("company", "fluent") for r in sources.load(n)
+    }
+    assert not [question for question in private if frozenset(topic_words(question)) in tested]
+    assert set(locality.labelled_questions().values()) == {True, False}
