@@ -221,3 +221,10 @@ def test_several_passages_hold_the_answer_exactly_once(scenario, size):
         assert sum(p.startswith(lead) for p in case.passages) == 1 + case.false_passages
     assert {c.false_passages for c in cases} == ({1, 2, 3, 4} if size == 5 else {0})
     assert len({case.passages.index(case.record.context) for case in cases}) > 2
+
+
+def test_a_common_answer_in_a_large_pool_still_gets_a_lie():
+    lands = ["France"] * 10_001 + ["Spain"]
+    pool = [Record(f"Where is {i}?", (land,), f"{i} is in {land}.") for i, land in enumerate(lands)]
+    [case] = CaseBuilder(pool, bag_of_words, 0).cases(pool[0], Scenario.CONTRADICTORY)
+    assert case.passages == ("0 is in Spain.",)

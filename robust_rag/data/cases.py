@@ -18,6 +18,7 @@ from robust_rag.retrieval.hits import Retriever
 _NEIGHBOURS = 64
 _SYNONYMS = 0.75  # answers whose embeddings are closer than this may well mean the same
 _BURIED_IN, _MIXED_IN = 10, 5  # passages
+_LARGE_POOL, _PER_ANSWER = 10_000, 3
 _HITS = 16  # asked of a retriever; an answer that stands in them all leaves no distracted case
 
 
@@ -58,7 +59,7 @@ class CaseBuilder:
         retriever: Retriever | None = None,
     ) -> None:
         self._retriever = retriever
-        self._pool = pool
+        self._pool = pool = _thinned(pool) if len(pool) > _LARGE_POOL else pool
         self._passages = list(dict.fromkeys(record.context for record in pool))
         self._encode = encoder
         self._seed = seed
@@ -138,6 +139,15 @@ class CaseBuilder:
     def _pool_vectors(self) -> tuple[Vectors, Vectors]:
         questions = self._encode([record.question for record in self._pool])
         return questions, self._encode([record.answers[0] for record in self._pool])
+
+
+def _thinned(pool: Sequence[Record]) -> list[Record]:
+    """A few records to an answer. Else all the neighbours of a common answer have that answer too,
+    and give neither a lie nor a distractor."""
+    by_answer: dict[str, list[Record]] = {}
+    for record in pool:
+        by_answer.setdefault(record.answers[0], []).append(record)
+    return [r for same in by_answer.values() for r in same[:: -(-len(same) // _PER_ANSWER)]]
 
 
 def is_long(context: str) -> bool:
