@@ -100,7 +100,7 @@ def by_source(outcomes: Sequence[Outcome], method: str) -> str:
         for source in sources:
             cases = [o for o in distinct(outcomes, chosen) if o.case.record.source == source]
             values = [measure.of(o, label(o, method) or method) or 0 for o in cases]
-            share = f"{100 * sum(values) / len(values):.0f} of {len(values)}" if values else ""
+            share = f"{100 * sum(values) / len(values):.0f} (n = {len(values)})" if values else ""
             cells.append(share)
         rows.append([heading, *cells])
     return report.table(rows)

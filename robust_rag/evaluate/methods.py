@@ -116,7 +116,8 @@ def of_grft(name: str, bench: Bench, adapter: store.Adapter) -> Method:
 def of_judge(bench: Bench, weights: store.Weights | None) -> Method:
     model, (adapter, calibration) = bench.model, store.judging(weights)
     judge = Judge(model, adapter, calibration, bench.reader(calibration.reader), bench.recaller)
-    parts = [*calibration.heads.values(), calibration.local, *calibration.gates.values()]
+    probes = (calibration.local, *calibration.gates.values())
+    sizes = [len(h.weights) for h in calibration.heads.values()] + [len(p.weights) for p in probes]
     config = store.config_of(weights) if weights else None
     own = config and config.judge
     return Method(
@@ -129,7 +130,7 @@ def of_judge(bench: Bench, weights: store.Weights | None) -> Method:
         ),
         config=config,
         calibrated_on=(config if config and own else store.general()).recipe.get("judge_data", ()),
-        parameters=sum(len(part.weights) + 1 for part in parts),
+        parameters=sum(sizes) + len(sizes),
     )
 
 

@@ -115,7 +115,7 @@ class Weighing:
             "is_read_and_drafted": drafted and bool(own),
             "draft_logprob": drafted * clipped(evidence.draft_logprob, 4),
             "in_silent_context": present * sigmoid(self.silent),
-            "shorter_than_read": bool(own) and len(words(answer)) < len(words(own.answer)),
+            "shorter_than_read": own is not None and len(words(answer)) < len(words(own.answer)),
         }
         if not evidence.memory:
             return found
