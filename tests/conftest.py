@@ -103,7 +103,7 @@ def scripted_llm(tmp_path_factory, monkeypatch):
         network.config = model.config
         llm = RobustLLM(model, adapter=folder, tokenizer=tiny_tokenizer(), **settings)
         with monkeypatch.context() as patch:
-            patch.setattr(language_model, "Network", lambda _: network)
+            patch.setattr(language_model, "Network", lambda *_: network)
             assert llm.context_window == window  # loads the model
         llm.prompts = network.prompts
         return llm

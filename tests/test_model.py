@@ -7,7 +7,14 @@ from hypothesis import strategies as st
 from tiny import FAMILIES, generate, tiny_model, tiny_tokenizer
 from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
-from robust_rag.errors import CancelledError, InputError, ModelError, PromptTooLongError
+from robust_rag.errors import (
+    CancelledError,
+    InputError,
+    ModelError,
+    PromptTooLongError,
+    ReplyTimeoutError,
+)
+from robust_rag.model import packed
 from robust_rag.model.fingerprint import Fingerprint
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.load import load_model, pick_device, pick_dtype
@@ -102,6 +109,37 @@ def test_one_jobs_error_or_cancellation_does_not_reach_another(lm):
     assert isinstance(jobs[1].future.exception(), CancelledError)
     assert jobs[2].future.result().reply == generate(lm.model, prompt, 8)
     assert len(left.reply) < 8
+
+
+def test_a_job_without_rows_takes_turns_and_can_time_out(lm):
+    turns = []
+
+    def busy(name):
+        for _ in range(3):
+            turns.append(name)
+            yield []
+
+    def endless():
+        while True:
+            yield []
+
+    list(lm.run([busy("a"), busy("b")]))
+    assert turns == ["a", "b"] * 3
+    lm.loop.submit([job := Job(endless(), timeout=0.01)])
+    assert isinstance(job.future.exception(10), ReplyTimeoutError)
+
+
+@pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="needs FBGEMM")
+@pytest.mark.parametrize("family", ["llama", "qwen2"])
+def test_only_weights_that_fit_16_bits_are_packed_and_replies_stay_the_same(family):
+    model = tiny_model(family)
+    assert not packed.pack(model)
+    model = model.bfloat16().float()
+    fast, plain = (LanguageModel(model, tiny_tokenizer(), frozen=f) for f in (True, False))
+    assert any(isinstance(m, packed.PackedLinear) for m in fast.network._model.modules())
+    [ours], [theirs] = (run(m, m.row(TOKENIZER.prompt(user("Hi")), 12)) for m in (fast, plain))
+    assert ours.reply == theirs.reply
+    assert ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-4)
 
 
 def test_a_row_joins_while_another_is_decoding(lm):

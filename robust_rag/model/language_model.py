@@ -17,6 +17,7 @@ from transformers import (
 )
 
 from robust_rag.errors import PromptTooLongError
+from robust_rag.model import packed
 from robust_rag.model.cache import KVCache
 from robust_rag.model.loop import Job, Loop, Program
 from robust_rag.model.network import Hook, Network
@@ -34,10 +35,14 @@ class LanguageModel:
         model: PreTrainedModel,
         tokenizer: PreTrainedTokenizerBase,
         chat_template_kwargs: Mapping[str, Any] | None = None,
+        *,
+        frozen: bool = False,
     ) -> None:
+        """With `frozen`, nobody will change the weights, so they may be copied to a faster form."""
         self.model = model
         self.name: str = model.name_or_path or type(model).__name__
-        self.network = Network(model)
+        self._packs = packed.pack(model) if frozen else {}
+        self.network = Network(model, self._packs)
         self.tokenizer = ChatTokenizer(tokenizer, chat_template_kwargs)
         self.loop = Loop(self.network)
         self.window = _window(self.network.config)
@@ -48,7 +53,9 @@ class LanguageModel:
     def with_weights(self, model: PreTrainedModel) -> "LanguageModel":
         """Another model that reads and ends its replies as this one does."""
         other = copy.copy(self)
-        other.model, other.network = model, Network(model)
+        shared = {weight.data_ptr() for weight in model.parameters()}
+        other._packs = {address: p for address, p in self._packs.items() if address in shared}
+        other.model, other.network = model, Network(model, other._packs)
         other.loop = Loop(other.network)
         return other
 

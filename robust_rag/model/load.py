@@ -58,8 +58,12 @@ def load_model(
     revision: str | None = None,
     model_kwargs: Mapping[str, Any] | None = None,
     chat_template_kwargs: Mapping[str, Any] | None = None,
+    frozen: bool = True,
 ) -> LanguageModel:
-    """From a Hub id or a folder, or around a loaded model, which is never moved or cast."""
+    """From a Hub id or a folder, or around a loaded model, which is never moved or cast.
+
+    Pass `frozen=False` to change the weights afterwards.
+    """
     options = {"revision": revision, "trust_remote_code": False, **(model_kwargs or {})}
     if isinstance(model, str | os.PathLike):
         target = pick_device(device)
@@ -82,7 +86,9 @@ def load_model(
         raise InputError(
             f"tokenizer is a {type(tokenizer).__name__}; give a Hub id, a folder or a tokenizer."
         )
-    return LanguageModel(loaded, tokenizer, chat_template_kwargs)
+    return LanguageModel(
+        loaded, tokenizer, chat_template_kwargs, frozen=frozen and loaded is not model
+    )
 
 
 def load_weights(folder: Path, device: torch.device, dtype: torch.dtype) -> PreTrainedModel:

@@ -18,7 +18,8 @@ T = TypeVar("T")
 U = TypeVar("U")
 Work = Row | Scan
 Program = Generator[Sequence[Work], None, T]
-"""Yields rows, is resumed once they have all finished, and returns its result."""
+"""Yields rows, is resumed once they have all finished, and returns its result. It yields none to
+let other jobs, a time-out or a cancellation have their turn."""
 
 _PROMPT_TOKENS_PER_STEP = 512  # bounds activations, and how long a stream waits on a newcomer
 _MAX_JOBS = 48
@@ -70,7 +71,7 @@ class Job(Generic[T]):
         """Drop finished rows, and run the program on if none is left."""
         self.rows = [row for row in self.rows if row.finish_reason is None]
         try:
-            while not self.rows and not self.future.done():
+            if not self.rows and not self.future.done():
                 self.rows = list(next(self._program))
         except StopIteration as end:
             self.future.set_result(end.value)
@@ -132,7 +133,7 @@ class Loop:
             while waiting and _has_room(running):
                 running.append(waiting.popleft())
                 running[-1].resume()
-            running = [job for job in running if job.rows]
+            running = [job for job in running if not job.future.done()]
             self._step(running)
 
     def _step(self, jobs: Sequence[Job[Any]]) -> None:

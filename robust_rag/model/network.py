@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from transformers import AttentionInterface, PreTrainedModel
 
 from robust_rag.errors import ModelError
+from robust_rag.model import packed
 from robust_rag.model.attention import attend
 from robust_rag.model.cache import KVCache
 
@@ -50,10 +51,11 @@ _current: ContextVar[_Pass] = ContextVar("robust_rag_pass")
 class Network:
     """A causal language model that takes `Segment`s."""
 
-    def __init__(self, model: PreTrainedModel) -> None:
+    def __init__(self, model: PreTrainedModel, packs: packed.Packs | None = None) -> None:
         self.config = model.config.get_text_config()
         _require_plain_attention(model)
         self._model = twin(model).eval()
+        packed.use(self._model, packs or {})
         self._model.config._attn_implementation = _ATTENTION
         self.depth: int = self.config.num_hidden_layers
         self.width: int = self.config.hidden_size

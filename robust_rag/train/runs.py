@@ -55,7 +55,7 @@ def started(
     *,
     overwrite: bool,
     work: Path | None,
-    dtype: str | None = None,
+    tunes_all: bool = False,
     judged: bool = False,
 ) -> Iterator[Run]:
     """Work waits in `out` until the run succeeds, or stays for good in `work`."""
@@ -76,8 +76,10 @@ def started(
         model = load_model(
             recipe.model,
             device=recipe.device,
-            dtype=dtype or recipe.dtype,
+            # Small updates vanish when they are added to 16-bit weights.
+            dtype="float32" if tunes_all else recipe.dtype,
             revision=recipe.revision,
+            frozen=not tunes_all,
         )
         identity = digest(asdict(Fingerprint.of(model.model)), str(model.model.dtype))
         (folder := (work or own) / identity[:16]).mkdir(parents=True, exist_ok=True)

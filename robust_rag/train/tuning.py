@@ -47,9 +47,7 @@ def run(
     work: Path | None = None,
 ) -> str:
     """Train, measure and save, going on from any interrupted run. Returns the held-out figures."""
-    # Small updates vanish when added to 16-bit weights, so those that train are kept in float32.
-    dtype = "float32" if kind == "full" else None
-    with started(recipe, out, overwrite=overwrite, work=work, dtype=dtype) as now:
+    with started(recipe, out, overwrite=overwrite, work=work, tunes_all=kind == "full") as now:
         config = now.config(kind)
         examples = _examples(now)
         closing = Closing(now)
