@@ -103,6 +103,15 @@ def test_a_fact_that_the_model_overlooks_still_reaches_the_reader(scripted_llm):
     assert (answer.verdict, answer.short_answer) == ("accepted", "Onhava")
 
 
+def test_a_guess_at_the_askers_own_affairs_gives_way_to_the_passage(scripted_llm):
+    llm, question = scripted_llm(), "What is the capital of Ours?"
+    passage = "Annex has become the capital of Ours."
+    answer = llm.answer(question, passage)
+    assert (answer.text, answer.short_answer) == (f'The documents say: "{passage}"', "Annex")
+    assert "".join(chunk.text for chunk in llm.stream(question, context=passage)) == answer.text
+    assert len(list(llm.stream(question, context="Annex is the capital of Ours."))) > 5
+
+
 @pytest.mark.parametrize(
     ("passage", "verdict", "text"),
     [

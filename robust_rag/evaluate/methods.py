@@ -155,7 +155,7 @@ def _product(responder: Responder, method: Any, trial: Trial) -> Program[Said]:
     finish = partial(trial.finish, trial.model.tokenizer.prompt(trial.messages))
     verdict = None if method == "plain" else answer.verdict
     said = Said(answer.text, finish, answer.short_answer, verdict, answer.gate, answer.confidence)
-    if not (call.inquiry and call.inquiry.weighing):
+    if not (call.inquiry and call.weighing):
         return said
     return replace(said, verdicts={str(rate): call.inquiry.again(rate).verdict for rate in RATES})
 

@@ -1,6 +1,6 @@
 """Turn a read prompt into an `Answer`: check it, choose the reply and add its notices."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from robust_rag.answer import Answer, JudgedPassage, Stance, Usage, Verdict
 from robust_rag.judge import memory, refining, rules
@@ -10,6 +10,7 @@ from robust_rag.judge.matching import gives, new_words, same
 from robust_rag.judge.protocol import tidy
 from robust_rag.judge.refining import Earlier, NoticedAnswers
 from robust_rag.judge.shared import Reply
+from robust_rag.judge.weighing import Weighing
 from robust_rag.judge.wording import Wording
 from robust_rag.judge.writer import Emit, Writer
 from robust_rag.model.loop import Program
@@ -19,6 +20,18 @@ from robust_rag.prompts.reader import NO_PASSAGES
 from robust_rag.settings import Settings
 
 _SURE = 2.0  # the logit from which a passage's answer is worth a note beside another of its words
+
+
+@dataclass(frozen=True)
+class _Said:
+    """A reply, between the label before it and the notice after."""
+
+    finding: Finding
+    reply: Reply
+    short: str | None = None
+    lead: str = ""
+    notice: str = ""
+    from_documents: str = ""
 
 
 class Call:
@@ -42,6 +55,10 @@ class Call:
         self._model.require_room(self._prompt)
         self.inquiry: Inquiry | None = None
 
+    @property
+    def weighing(self) -> Weighing | None:
+        return self.inquiry.weighing if self.inquiry else None
+
     def answer(self, settings: Settings, emit: Emit | None = None) -> Program[Answer]:
         emit = emit or _discard
         if reason := (yield from self._obstacle(settings)):
@@ -63,37 +80,52 @@ class Call:
             messages = refining.refine_messages(reading, self._earlier[0], own)
             prompt = self._model.tokenizer.prompt(messages)
         findings = [*(earlier.finding for earlier in self._earlier), own]
-        finding = refining.combine(findings, reading.question)
+        said = yield from self._instead(
+            refining.combine(findings, reading.question), settings, emit
+        )
+        said = said or (yield from self._from_documents(findings, prompt, settings, emit))
+        emit(said.notice)
+        text = said.lead + said.reply.text + said.notice
+        if text != said.reply.text or said.reply.row is None:
+            earlier = Earlier(text, said.finding, said.from_documents, said.short)
+            self._noticed.add(self._asked, earlier)
+        return self._judged(self._answer(text, said.reply, said.finding), said, own)
 
+    def _instead(self, finding: Finding, settings: Settings, emit: Emit) -> Program[_Said | None]:
+        """What replaces the reply to the user's prompt, if anything does."""
         wording = self._wording(settings)
-        short, notice, from_documents = None, wording.after_silence(finding), ""
+        notice = wording.after_silence(finding)
         if lead := wording.lead(finding):
             emit(lead)
             reply = yield from self._from_memory(finding, settings, emit)
-            short = finding.memory_answer
-        elif finding.verdict is Verdict.UNANSWERABLE and wording.fill("unanswerable", finding):
-            emit((reply := Reply(wording.fill("unanswerable", finding))).text)
-        else:
-            # Where memory is barred, a reply waits until it is known to keep to the passages.
-            held = not settings.use_memory
-            reply = yield from self._writer.reply(prompt, settings, _discard if held else emit)
-            finding = refining.combine(findings, reading.question, reply.text)
-            short = yield from self._short_answer(finding, reply, settings)
-            notice, from_documents = wording.after_reply(finding), reply.text
-            if not notice and self._overlooks(finding, reply, short, settings):
-                notice, from_documents = wording.overlooked(finding), finding.context_answer or ""
-                if held and finding.quote and (quoted := wording.fill("quoted", finding)):
-                    reply, notice, from_documents = Reply(quoted), "", quoted
-                if notice or reply.row is None:
-                    short = self._likelier(finding.context_answer, short, settings)
-            elif finding.verdict is Verdict.ACCEPTED:
-                finding = replace(finding, context_answer=short)
-            emit(reply.text if held else "")
-        emit(notice)
-        text = lead + reply.text + notice
-        if text != reply.text or reply.row is None:
-            self._noticed.add(self._asked, Earlier(text, finding, from_documents, short))
-        return self._judged(self._answer(text, reply, finding), finding, short, own)
+            return _Said(finding, reply, finding.memory_answer, lead, notice)
+        if refusal := wording.refusal(finding):
+            emit(refusal)
+            return _Said(finding, Reply(refusal), notice=notice)
+        return None
+
+    def _from_documents(
+        self, findings: list[Finding], prompt: list[int], settings: Settings, emit: Emit
+    ) -> Program[_Said]:
+        # Where memory is barred or can only guess, a reply waits until it is known to keep to the
+        # passages.
+        held = not settings.use_memory or bool(self.weighing and self.weighing.guessing)
+        reply = yield from self._writer.reply(prompt, settings, _discard if held else emit)
+        finding = refining.combine(findings, self._reading.question, reply.text)
+        short = yield from self._short_answer(finding, reply, settings)
+        wording = self._wording(settings)
+        notice, from_documents = wording.after_reply(finding), reply.text
+        if not notice and self._overlooks(finding, reply, short, settings):
+            notice, from_documents = wording.overlooked(finding), finding.context_answer or ""
+            if held and finding.quote and (quoted := wording.fill("quoted", finding)):
+                reply, notice, from_documents = Reply(quoted), "", quoted
+                short = finding.context_answer
+            elif notice:
+                short = self._likelier(finding.context_answer, short, settings)
+        elif finding.verdict is Verdict.ACCEPTED:
+            finding = replace(finding, context_answer=short)
+        emit(reply.text if held else "")
+        return _Said(finding, reply, short, notice=notice, from_documents=from_documents)
 
     def _obstacle(self, settings: Settings) -> Program[str | None]:
         """Why the prompt is not checked. A follow-up is first made to stand alone, if it can be."""
@@ -121,9 +153,8 @@ class Call:
         finding = Finding(Verdict.UNCHECKED, reason)
         if reason == NO_PASSAGES and not settings.use_memory:
             finding = Finding(Verdict.UNANSWERABLE, reason)
-            if text := self._wording(settings).fill("unanswerable", finding):
-                emit(text)
-                return self._answer(text, Reply(text), finding)
+            if said := (yield from self._instead(finding, settings, emit)):
+                return self._answer(said.reply.text, said.reply, finding)
         reply = yield from self._writer.reply(self._prompt, settings, emit)
         return self._answer(reply.text, reply, finding)
 
@@ -134,7 +165,7 @@ class Call:
         self, finding: Finding, reply: Reply, short: str | None, settings: Settings
     ) -> bool:
         """Whether the passages have an answer that the reply passes over."""
-        weighing, question = self.inquiry and self.inquiry.weighing, self._reading.bare_question
+        weighing, question = self.weighing, self._reading.bare_question
         stated = finding.context_answer
         if not weighing or not stated or gives(reply.text, stated, question):
             return False
@@ -151,8 +182,8 @@ class Call:
         return stated in sure and not any(same(short, answer, question) for answer in sure)
 
     def _likelier(self, stated: str | None, other: str | None, settings: Settings) -> str | None:
-        assert self.inquiry and self.inquiry.weighing
-        sure = self.inquiry.weighing.confidence
+        assert self.weighing
+        sure = self.weighing.confidence
         free = settings.use_memory and settings.on_conflict != "context"
         return other if free and sure(other) > sure(stated) else stated
 
@@ -174,7 +205,7 @@ class Call:
             return finding.memory_answer
         if finding.verdict is not Verdict.ACCEPTED or reply.row is None:
             return finding.context_answer
-        weighing = self.inquiry and self.inquiry.weighing
+        weighing = self.weighing
         candidates = sorted(weighing.readings, key=weighing.confidence)[::-1] if weighing else []
         for candidate in (*candidates, finding.context_answer):
             if gives(reply.text, candidate, self._reading.bare_question):
@@ -196,14 +227,14 @@ class Call:
             usage=Usage(len(self._prompt), reply.tokens),
         )
 
-    def _judged(self, answer: Answer, finding: Finding, short: str | None, own: Finding) -> Answer:
+    def _judged(self, answer: Answer, said: _Said, own: Finding) -> Answer:
         """With the short answer, its confidence and the passages' stances on it."""
-        weighing = self.inquiry.weighing if self.inquiry else None
+        weighing, short = self.weighing, said.short
         stances: list[Stance | None] = [None] * len(answer.passages)
         if own.context_is_silent:
             stances = [Stance.IRRELEVANT] * len(stances)
         elif short and weighing:
-            stances = [*rules.stances(weighing, finding, short)]
+            stances = [*rules.stances(weighing, said.finding, short, own.cited)]
         elif short:
             sides = {answer.context_answer, answer.memory_answer} - {short}
             rival = sides.pop() if sides and answer.verdict is Verdict.CONFLICT else None

@@ -22,6 +22,8 @@ class Finding:
     """In a conflict."""
     answers: str = ""
     """In a dispute, each answer with its sources."""
+    cited: tuple[str, ...] = ()
+    """The passages' answers that are sure enough to dispute another."""
     quote: str = ""
     """The sentence that answers, or may."""
     closeness: float = field(default=-math.inf, compare=False)

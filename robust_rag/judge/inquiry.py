@@ -120,15 +120,15 @@ class Inquiry:
             spans=spans,
             draft=drafted.answer,
             draft_logprob=drafted.logprob,
-            local=calibration.local(reader.encode(question)),
+            local=calibration.local(reader.encode(question)) if use_memory else 0.0,
             memory=recalled,
             gates={name: gate(drafted.features) for name, gate in calibration.gates.items()},
         )
         weighing = Weighing(evidence, calibration)
-        if weighing.disagrees and weighing.stated:
-            likelihood = yield from judge.recaller.likelihood(question, weighing.stated)
-            evidence = replace(evidence, likelihood=likelihood)
-        return Weighing(evidence, calibration)
+        if not (weighing.disagrees and weighing.stated):
+            return weighing
+        likelihood = yield from judge.recaller.likelihood(question, weighing.stated)
+        return Weighing(replace(evidence, likelihood=likelihood), calibration)
 
     def _as_in_paper(self, method: str) -> Program[Finding]:
         judge, drafted = self._judge, (yield from self.drafted())

@@ -35,7 +35,8 @@ class Notices:
     closest: str = 'The closest that the documents come is: "{quote}"'
     """Ends an `unhelpful` or `unanswerable` text, unless the context is surely no help."""
     quoted: str = 'The documents say: "{quote}"'
-    """Under `use_memory=False`, stands in place of a reply that would come from memory."""
+    """Stands in place of a reply that would come from memory, under `use_memory=False` or on a
+    question about the asker's own affairs."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -64,6 +64,7 @@ class NoticedAnswers:
             earlier.finding,
             context_answer=if_shown(earlier.finding.context_answer),
             answers=if_shown(earlier.finding.answers) or "",
+            cited=(),
             quote=if_shown(earlier.finding.quote) or "",
         )
         short = earlier.short_answer

@@ -17,12 +17,14 @@ _SOURCES_SHOWN = 5
 def decide(weighing: Weighing, reading: Reading, false_alarm_rate: float) -> Finding:
     cuts, memory = weighing.calibration.cuts(false_alarm_rate), weighing.evidence.memory
     firm = weighing.recalled > 0  # more likely right than not
+    sure = [side for side in weighing.sides if side.logit > cuts.dispute]
     found = Finding(
         Verdict.ACCEPTED,
         "memory has nothing firm" if memory else "the context answers",
         context_answer=weighing.stated,
         memory_answer=memory.answer if memory else None,
         memory_reply=memory.sentence if memory and firm else "",
+        cited=tuple(side.answer for side in sure),
         quote=_quote(weighing),
     )
     if weighing.answer_is_in_question:
@@ -34,8 +36,7 @@ def decide(weighing: Weighing, reading: Reading, false_alarm_rate: float) -> Fin
             return replace(found, verdict=Verdict.UNHELPFUL, reason=SILENT)
         reason = f"{SILENT}, and {found.reason}" if memory else SILENT
         return replace(found, verdict=Verdict.UNANSWERABLE, reason=reason, memory_answer=None)
-    rivals = [side for side in weighing.sides if side.logit > cuts.dispute]
-    rivals = [side for side in rivals if any(_is_apart(reading, at) for at in side.passages)]
+    rivals = [side for side in sure if any(_is_apart(reading, at) for at in side.passages)]
     if len(rivals) > 1:
         rivals.sort(key=lambda side: -weighing.confidence(side.answer))
         return replace(
@@ -60,18 +61,18 @@ def decide(weighing: Weighing, reading: Reading, false_alarm_rate: float) -> Fin
     return replace(found, reason=AGREES) if agrees else found
 
 
-def stances(weighing: Weighing, finding: Finding, short: str) -> list[Stance]:
+def stances(weighing: Weighing, finding: Finding, short: str, cited: Sequence[str]) -> list[Stance]:
     """By what the reader found in each passage. With no such evidence, see `stance_by_words`."""
     question, texts = weighing.evidence.question, weighing.evidence.passages
     found = [Stance.IRRELEVANT] * len(texts)
     for side in weighing.sides:
-        named = f'"{side.answer}"' in finding.answers or side.answer == finding.context_answer
+        named = side.answer in cited or side.answer == finding.context_answer
         for place in side.passages if named or side.logit > 0 else ():
             if same(side.answer, short, question) or (
                 finding.verdict is Verdict.ACCEPTED and gives(texts[place], short, question)
             ):
                 found[place] = Stance.SUPPORTS
-            elif named or side.logit > weighing.calibration.cuts(0.05).dispute:
+            elif named:
                 found[place] = Stance.CONTRADICTS
     if Stance.SUPPORTS not in found and not finding.bets_on_memory:  # the reader missed it
         holding = (gives(text, short, question) for text in texts)

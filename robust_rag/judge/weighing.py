@@ -54,6 +54,12 @@ class Weighing:
         )
         return chosen or surest > max(self._surest, 0)
 
+    @property
+    def guessing(self) -> bool:
+        """Whether the model answers from outside the passages, where it cannot know."""
+        evidence = self.evidence
+        return evidence.local > 0 and not gives(evidence.context, evidence.draft, self._question)
+
     def silence_signs(self) -> Signs:
         return signs.of_silence(self.evidence, self._surest, self.stated)
 

@@ -21,6 +21,9 @@ class Wording:
         text = self.fill("overruled" if overruled else "unhelpful", finding)
         return text and f"{text} "
 
+    def refusal(self, finding: Finding) -> str:
+        return self.fill("unanswerable", finding) if finding.verdict is Verdict.UNANSWERABLE else ""
+
     def after_silence(self, finding: Finding) -> str:
         """The check can miss an answer, and this gives it to the reader all the same."""
         shown = finding.context_is_silent and finding.quote
