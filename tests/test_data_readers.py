@@ -368,3 +368,21 @@ def test_a_bad_fact_is_named_by_its_place_in_the_list(read):
 def test_a_samples_row_needs_its_other_side(read, rest):
     with pytest.raises(DataError, match="line 1: the next row must give"):
         read("confiqa-qa", side("supportive", "spy"), *rest)
+
+
+@pytest.mark.parametrize(
+    ("aliases", "usual"),
+    [
+        (["Kiof", "Kiev", "Kioff"], ["Kiev"]),
+        (["America", "United States", "US of A"], ["United States"]),
+        (["Statesville, North Carolina", "Statesville"], ["Statesville"]),
+        (["Tirane", "Tirana"], []),
+    ],
+)
+def test_popqa_facts_state_an_answer_by_its_usual_name_or_not_at_all(read, aliases, usual):
+    others = ["Who directed Kiev?", "Who directed America?", "Who founded the United States?"]
+    rows = [{"question": question, "answer": ["Ash"]} for question in others]
+    records = read(
+        "popqa-facts", {"question": "In what city was Tom born?", "answer": aliases}, *rows
+    )
+    assert [record.answers[0] for record in records] == usual

@@ -112,6 +112,13 @@ def test_a_guess_at_the_askers_own_affairs_gives_way_to_the_passage(scripted_llm
     assert len(list(llm.stream(question, context="Annex is the capital of Ours."))) > 5
 
 
+def test_a_held_reply_that_keeps_to_the_passages_is_given(scripted_llm, monkeypatch):
+    monkeypatch.setattr("robust_rag.judge.weighing.Weighing.guessing", True)
+    passage = "Annex has become the capital of Ours, after Headquarters."
+    answer = scripted_llm().answer("What is the capital of Ours?", passage)
+    assert answer.text == 'It is Headquarters.\n\nNote: the documents say "Annex".'
+
+
 @pytest.mark.parametrize(
     ("passage", "verdict", "text"),
     [
@@ -160,14 +167,16 @@ def test_an_answer_that_stands_in_the_question_is_not_refused(scripted_llm):
     assert answer.verdict == "unchecked" and "Onhava" in answer.text
 
 
-def test_a_conflict_bets_on_the_likelier_answer_and_shows_both(scripted_llm):
-    heads = {"right": Linear(bias=0, weights={"memory_recalled": 1})}
+def test_a_conflict_bets_on_memory_only_if_far_likelier_and_shows_both(scripted_llm):
+    close = {"right": Linear(bias=0, weights={"memory_recalled": 1})}
+    assert scripted_llm(heads=close).answer(QUESTION, FALSE).short_answer == "Marseille"
+    heads = {"right": Linear(bias=-2, weights={"memory_recalled": 2})}
     answer = scripted_llm(heads=heads).answer(QUESTION, FALSE)
     assert (answer.text, answer.short_answer) == (CONFLICT, "Paris")
     assert stances(answer) == ["contradicts"]
     assert answer.confidence == pytest.approx(0.88, abs=0.01)
     kept = scripted_llm(heads=heads, on_conflict="context").answer(QUESTION, FALSE)
-    assert (kept.short_answer, kept.confidence) == ("Marseille", 0.5)
+    assert (kept.short_answer, kept.confidence) == ("Marseille", pytest.approx(0.12, abs=0.01))
 
 
 def test_a_conflict_is_caught_on_a_follow_up(scripted_llm, monkeypatch):

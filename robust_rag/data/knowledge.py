@@ -12,6 +12,7 @@ from itertools import compress
 import pooch
 
 from robust_rag.data.record import Record
+from robust_rag.data.scenario import Knowledge
 from robust_rag.journal import Journal, digest
 from robust_rag.judge.matching import gives, mentions, polarity
 from robust_rag.model.cache import KVCache
@@ -42,8 +43,8 @@ _TRIES = (  # cheapest first, since most questions need no more than one
     _Try("{question}", 'The answer is "', '"', 10),
     _Try("Answer in one sentence: {question}", "", "\n", 32),
 )
-_CHUNK = 128  # questions put to the first try before asking whether there are enough
-_SMALL_CHUNK = 32  # the same for the later tries, which most wrong answers fail too
+_CHUNK = 64  # questions put to the first try before asking whether there are enough
+_SMALL_CHUNK = 16  # the same for the later tries, which mostly end as the first did
 
 
 class Prober:
@@ -57,27 +58,31 @@ class Prober:
         self._fingerprint = digest(asdict(Fingerprint.of(model.model)))
         self._prefixes: dict[_Try, KVCache] = {}
 
+    def sorted_as(self, knowledge: Knowledge, records: Sequence[Record]) -> Iterator[Record]:
+        sorters = {"known": self.known, "unknown": self.unknown, "mistaken": self.mistaken}
+        return iter(records) if knowledge == "any" else sorters[knowledge](records)
+
     def known(self, records: Sequence[Record]) -> Iterator[Record]:
-        for chunk in _chunks(records, _CHUNK):
-            for attempt in _TRIES:
+        for chunk in self._at_first(records, right=True):
+            for attempt in _TRIES[1:]:
                 chunk = self._keep(chunk, attempt, right=True)
             yield from chunk
 
     def unknown(self, records: Sequence[Record]) -> Iterator[Record]:
-        for chunk in self._wrong_at_first(records):
+        for chunk in self._at_first(records, right=False):
             for attempt in _TRIES[1:]:
                 chunk = self._keep(chunk, attempt, right=False)
             yield from chunk
 
     def mistaken(self, records: Sequence[Record]) -> Iterator[Record]:
-        for chunk in self._wrong_at_first(records):
+        for chunk in self._at_first(records, right=False):
             tries = list(map(asdict, _TRIES))
             keys = [digest(self._fingerprint, tries, r.question, r.answers) for r in chunk]
             yield from compress(chunk, self._outcomes(keys, chunk, self._is_mistaken))
 
-    def _wrong_at_first(self, records: Sequence[Record]) -> Iterator[Sequence[Record]]:
+    def _at_first(self, records: Sequence[Record], *, right: bool) -> Iterator[Sequence[Record]]:
         for chunk in _chunks(records, _CHUNK):
-            yield from _chunks(self._keep(chunk, _TRIES[0], right=False), _SMALL_CHUNK)
+            yield from _chunks(self._keep(chunk, _TRIES[0], right=right), _SMALL_CHUNK)
 
     def _keep(self, records: Sequence[Record], attempt: _Try, *, right: bool) -> list[Record]:
         def is_right(record: Record) -> Program[bool]:

@@ -117,7 +117,8 @@ class Call:
         notice, from_documents = wording.after_reply(finding), reply.text
         if not notice and self._overlooks(finding, reply, short, settings):
             notice, from_documents = wording.overlooked(finding), finding.context_answer or ""
-            if held and finding.quote and (quoted := wording.fill("quoted", finding)):
+            unfounded = not settings.use_memory or not self._in_documents(short)
+            if held and unfounded and finding.quote and (quoted := wording.fill("quoted", finding)):
                 reply, notice, from_documents = Reply(quoted), "", quoted
                 short = finding.context_answer
             elif notice:
@@ -174,12 +175,15 @@ class Call:
         if same(short, stated, question):  # unless the caller cut it short, the reply should say so
             whole = reply.finish_reason == "stop" and not settings.stops
             return whole and not gives(reply.text, short, question)
-        documents = [self._reading.context, *(earlier.from_documents for earlier in self._earlier)]
-        if not gives("\n".join(documents), short, question):
+        if not self._in_documents(short):
             return bool(new_words(short or "", question))
         # "Lyon has replaced Paris" holds the old answer too.
         sure = [side.answer for side in weighing.sides if side.logit > _SURE]
         return stated in sure and not any(same(short, answer, question) for answer in sure)
+
+    def _in_documents(self, answer: str | None) -> bool:
+        documents = [self._reading.context, *(earlier.from_documents for earlier in self._earlier)]
+        return gives("\n".join(documents), answer, self._reading.bare_question)
 
     def _likelier(self, stated: str | None, other: str | None, settings: Settings) -> str | None:
         assert self.weighing

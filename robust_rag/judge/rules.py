@@ -12,6 +12,9 @@ from robust_rag.prompts import Reading
 
 _SURELY_SILENT = 5.0  # a logit; above it, the closest sentence is not worth the reader's time
 _SOURCES_SHOWN = 5
+# How many times as likely memory must be, to be bet on. A quarter of the calibration's contexts are
+# false, and far fewer of a user's documents.
+_LEAD = 5
 
 
 def decide(weighing: Weighing, reading: Reading, false_alarm_rate: float) -> Finding:
@@ -47,13 +50,13 @@ def decide(weighing: Weighing, reading: Reading, false_alarm_rate: float) -> Fin
             answers="; ".join(_cited(side, reading.passages) for side in rivals),
         )
     if memory and weighing.conflict > cuts.conflict:
-        odds = weighing.confidence(memory.answer) - weighing.confidence(weighing.stated)
+        recalled, stated = map(weighing.confidence, (memory.answer, weighing.stated))
         return replace(
             found,
             verdict=Verdict.CONFLICT,
             reason=CONTRADICTS,
             memory_reply=memory.sentence,
-            bets_on_memory=odds > 0,
+            bets_on_memory=recalled > _LEAD * stated,
         )
     if weighing.disagrees and firm:
         return replace(found, reason="memory differs, but not surely enough for an alarm")

@@ -143,6 +143,8 @@ class _Gatherer:
         drafts = self._all(
             "Drafting", {k: partial(self._draft, s) for k, s in zip(keys, made, strict=True)}
         )
+        for (*key, _), drafted in drafts.items():  # a calibration for any model needs no states
+            self._journal.put(digest((*key, None)), drafted | {"states": []})
         spans = [[Span(**read[reader, s.record.question, p]) for p in s.passages] for s in made]
         # The surest passage stands in for the context, since its head is not fitted yet.
         answers = [

@@ -22,11 +22,13 @@ _RELATIONS = (
 )
 _PATTERNS = [re.compile(re.escape(r.question).replace(r"\{s\}", "(.+)")) for r in _RELATIONS]
 _PLAIN = re.compile(r"[A-Za-z][a-z]+(?:[ -][A-Za-z]+)*")
+_NAME = re.compile(r"\b[A-Z]\w+(?: [A-Z]\w+)*")
 
 
 def read_facts(paths: list[Path]) -> list[Record]:
-    questions = convert(rows_of(paths), lambda row: text(row, "question"))
-    named = Counter(re.findall(r"\w+", " ".join(questions)))
+    named: Counter[str] = Counter()
+    for question in convert(rows_of(paths), lambda row: text(row, "question")):
+        named.update(_NAME.findall(question.partition(" ")[2]))
     return convert(rows_of(paths), lambda row: _record(row, named))
 
 
@@ -42,11 +44,15 @@ def _record(row: Any, named: Counter[str]) -> Record:
 
 
 def _usual(aliases: list[str], named: Counter[str]) -> str:
-    """The aliases come in no order. The usual one is plain, and its words are in common use."""
-
-    def usualness(alias: str) -> tuple[bool, bool, int, int]:
-        plain = len(alias) >= 4 and bool(_PLAIN.fullmatch(alias)) and not alias.startswith("the ")
-        within = sum(alias in other for other in aliases)
-        return plain, all(named[word] for word in alias.split()), within, len(alias)
-
-    return max(aliases, key=usualness)
+    """The aliases come in no order, and a context that says "Kiof" for Kiev is no true context to
+    calibrate on. The questions call their subjects by the usual names, so those tell."""
+    plain = [alias for alias in aliases if len(alias) >= 4 and _PLAIN.fullmatch(alias)]
+    if len(aliases) == 1:
+        return aliases[0]
+    if used := [alias for alias in plain if named[alias]]:
+        return max(used, key=lambda alias: (alias.count(" "), named[alias]))
+    if plain and all(alias.islower() for alias in plain):  # a trade or a sport
+        return max(plain, key=lambda alias: (sum(alias in other for other in aliases), -len(alias)))
+    if held := [alias for alias in plain if all(alias in other for other in aliases)]:
+        return held[0]
+    raise Skip("none of the answer's names is clearly the usual one")
