@@ -13,7 +13,7 @@ evaluate() { # SIZE DATA METHODS SCENARIOS [FOLDER]
         --methods "$3" --scenarios "$4" --timed 0 --out "$out/$1/${5:-$2}"
 }
 
-all=grft,grft-requery,robust,robust=none
+all=${METHODS:-grft,grft-requery,robust,robust=none}
 
 step_fluent() {
     evaluate 360M fluent $all \
@@ -35,18 +35,24 @@ step_mixed() {
     evaluate 360M company robust mixed=50,buried=10 company-several
 }
 
-step_ramdocs() { evaluate 360M ramdocs robust as-given=150; }
-step_hotpotqa() { evaluate 360M hotpotqa robust as-given=150; }
+step_ramdocs() { evaluate 360M ramdocs robust as-given=100; }
+step_hotpotqa() { evaluate 360M hotpotqa robust as-given=100; }
 
-other_size() {
+step_135M() {
     for data in fluent pararel; do
-        evaluate "$1" $data "$2" contradictory=30,distracted=20,matched=25,helpful=25,unanswerable=20
+        evaluate 135M $data robust contradictory=30,distracted=20,matched=25,helpful=25,unanswerable=20
     done
-    evaluate "$1" company "$2" helpful=15,unanswerable=30
+    evaluate 135M company robust helpful=15,unanswerable=30
 }
 
-step_135M() { other_size 135M robust; }
-step_1.7B() { other_size 1.7B robust; }
+# Its bundled weights bring no calibration, so "robust" is here what it is with no weights.
+step_1.7B() {
+    local methods=grft,grft-requery,robust
+    evaluate 1.7B pararel $methods contradictory=25,distracted=15,matched=20,helpful=30,unanswerable=15
+    evaluate 1.7B fluent $methods contradictory=20,distracted=10,matched=15
+    evaluate 1.7B company $methods helpful=10,unanswerable=15
+}
+
 step_report() { python "$(dirname "$0")/judge_report.py" "$out"; }
 
 (($#)) || set -- fluent pararel xquad company mixed ramdocs hotpotqa 135M 1.7B report
