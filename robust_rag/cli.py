@@ -59,7 +59,7 @@ def ask(
         bool, Option("--no-cache", help="Neither reuse nor keep Wikipedia's replies.")
     ] = False,
     model: Annotated[str, Option(help="A Hub id or a folder.")] = DEFAULT_MODEL,
-    adapter: Annotated[str, Option(help="Weights: auto, a folder or a Hub id.")] = "auto",
+    adapter: Annotated[str, Option(help="Weights: auto, rl, a folder or a Hub id.")] = "auto",
     method: Annotated[Method, Option(help="How the context is checked.")] = Settings.method,
     memory: Annotated[
         bool, Option(help="Use what the model knows, or else answer from the passages alone.")

@@ -26,7 +26,7 @@ from robust_rag.journal import digest
 from robust_rag.judge.notices import Notices
 from robust_rag.prompts import read
 from robust_rag.request import Request
-from robust_rag.settings import DEFAULT_MODEL, Method, OnConflict, Settings
+from robust_rag.settings import DEFAULT_MODEL, Adapters, Method, OnConflict, Settings
 
 if TYPE_CHECKING:
     from robust_rag.judge.responder import Responder
@@ -48,8 +48,9 @@ class RobustLLM:
 
     Args:
         model: A Hub id, a folder, or a loaded transformers model, which is never moved or cast.
-        adapter: Trained weights: "auto" for any bundled for this model, a folder, a Hub id, or
-            None. With none, the judge works from the evidence that needs no weights.
+        adapter: Trained weights: "auto" for any bundled for this model, "rl" for its bundled
+            RL weights, a folder, a Hub id, or None. With none, the judge works from the evidence
+            that needs no weights. A list, such as ["rl", "auto"], puts the judge's on RL weights.
         method: "robust", the paper's "grft" and "grft-requery", or "plain" for no check.
         on_conflict: Show "both" answers, the "context"'s with no notice, or prefer "memory".
         use_memory: False answers from the passages alone, or says that they do not tell.
@@ -72,7 +73,7 @@ class RobustLLM:
         self,
         model: Any = DEFAULT_MODEL,
         *,
-        adapter: str | os.PathLike[str] | None = Settings.adapter,
+        adapter: Adapters = Settings.adapter,
         method: Method = Settings.method,
         on_conflict: OnConflict = Settings.on_conflict,
         use_memory: bool = Settings.use_memory,
@@ -211,9 +212,11 @@ class RobustLLM:
     @cached_property
     def _adapter_identity(self) -> str:
         """A folder is known by its contents, since training may write to it again."""
-        name = os.fspath(self.settings.adapter or "")
-        files = sorted(Path(name).expanduser().glob("*.json")) if name not in ("", "auto") else []
-        return digest(name, [file.read_bytes().hex() for file in files])
+        names = [os.fspath(name) for name in self.settings.adapters]
+        files = (
+            f for n in names if n != "auto" for f in sorted(Path(n).expanduser().glob("*.json"))
+        )
+        return digest(names, [file.read_bytes().hex() for file in files])
 
     @property
     def _responder(self) -> "Responder":

@@ -13,6 +13,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 Method = Literal["robust", "grft", "grft-requery", "plain"]
 OnConflict = Literal["both", "context", "memory"]
+Adapters = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Settings:
     """The fields are the arguments of `RobustLLM`, which says what each means."""
 
     model: Any = DEFAULT_MODEL
-    adapter: str | os.PathLike[str] | None = "auto"
+    adapter: Adapters = "auto"
     method: Method = "robust"
     on_conflict: OnConflict = "both"
     use_memory: bool = True
@@ -44,12 +45,12 @@ class Settings:
             self._require(name, getattr(self, name) in allowed, f"one of {', '.join(allowed)}")
         self._require(
             "adapter",
-            isinstance(self.adapter, str | os.PathLike | None) and self.adapter != "",
-            "'auto', a folder, a Hub id or None",
+            all(isinstance(name, str | os.PathLike) and name != "" for name in self.adapters),
+            "'auto', 'rl', a folder, a Hub id, a list of these, or None",
         )
         self._require(
             "adapter",
-            self.adapter is not None or self.method in ("robust", "plain"),
+            bool(self.adapters) or self.method in ("robust", "plain"),
             f"Grft weights for method={self.method!r}, or method='robust'",
         )
         self._require("reader", isinstance(self.reader, str | os.PathLike | None), "a folder")
@@ -78,6 +79,12 @@ class Settings:
             and all(isinstance(stop, str) and stop for stop in self.stops),
             "strings that are not empty",
         )
+
+    @property
+    def adapters(self) -> tuple[Any, ...]:
+        if isinstance(self.adapter, list | tuple):
+            return tuple(self.adapter)
+        return () if self.adapter is None else (self.adapter,)
 
     @property
     def stops(self) -> tuple[str, ...]:

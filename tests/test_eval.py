@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from rl_run import letters
 from tiny import bag_of_words, generate, tiny_adapter, tiny_model, tiny_tokenizer
 from typer.testing import CliRunner
 
@@ -24,6 +26,8 @@ from robust_rag.evaluate.trial import Bench, Said, Trial
 from robust_rag.journal import Journal
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.train import tuning
+from robust_rag.train.rl import trainer
+from robust_rag.train.rl.plan import Plan
 
 QUESTION = "What is the capital of France?"
 CASE = Case(Record(QUESTION, ("Paris",), ""), Scenario.CONTRADICTORY, ("It is Nice.",))
@@ -62,10 +66,14 @@ def test_every_method_is_measured_and_a_second_run_reuses_it_all(
     quick = recipe.model_copy(update={"max_steps": 1, "test_known": 0, "test_unknown": 0})
     for kind in choices.TUNED:
         tuning.run(kind, quick, tmp_path / kind)
+    plan = Plan(max_tokens=2, mix={"correct": 1})
+    trainer.run(quick.model_copy(update={"rl": plan}), tmp_path / "rl", reward=letters)
+    shutil.copytree(tmp_path / "rl", tmp_path / "rl-robust")
     for name in ("grft-no-gate", "grft-no-gate-loss"):
         save_adapter(tmp_path / name, gate=choices.GATES[name])
     listed = [f"{n}={tmp_path / n}" if (tmp_path / n).exists() else n for n in choices.NAMES]
     arguments += ["--methods", ",".join(listed), "--n=2", "--timed=1"]
+    arguments += ["--scenarios", ",".join(Scenario)]
     printed = run(*arguments)
 
     out = tmp_path / "out"
@@ -78,6 +86,7 @@ def test_every_method_is_measured_and_a_second_run_reuses_it_all(
     assert results["parameters"]["full"] == tiny_model().num_parameters()
     assert results["parameters"]["grft-no-gate"] == 2 * 2 * 32 + 2
     assert results["closeness"]["distracted minus random"]["n"] == 2
+    assert [cell["n"] for cell in results["by_what_is_right"]["rl"].values()] == [1] * 4
     trained = {r.question for r in sources.load(recipe.data[0]) if r.split != "test"}
     assert not trained & {row["question"] for row in rows}
 

@@ -135,3 +135,31 @@ def test_calibration_error_and_auroc_by_hand():
     sure, hits = np.array([0.95, 0.95, 0.25, 0.25, 1.0]), np.array([1.0, 0, 0, 1, 1])
     assert confidence.calibration_error(sure, hits) == pytest.approx((0.9 + 0.5) / 5)
     assert confidence.auroc(sure, hits) == pytest.approx((1.5 + 0.5 + 2) / 6)
+
+
+@pytest.mark.parametrize(
+    ("answer", "exact", "overruled"),
+    [
+        ("paris.", True, False),
+        ("Paris, France", False, False),
+        ("Lyon", False, True),
+        ("Seine", False, False),
+    ],
+)
+def test_exact_match_and_overruling(answer, exact, overruled):
+    own = outcome(committed=answer)
+    own = replace(own, case=replace(own.case, passages=("Paris is on the Seine.",)))
+    assert measures.exact(own, "ours") == exact
+    assert measures.MEASURES["overruled"].of(own, "ours") == overruled
+
+
+def test_exact_match_is_split_by_which_side_is_right():
+    cells = [(True, Scenario.ADVERSARIAL, "Paris"), (False, Scenario.ADVERSARIAL, "Nice")]
+    cells += [(False, Scenario.CORRECT, "Paris"), (False, Scenario.CORRECT, "Lyon")]
+    made = [(known, outcome(scenario=scenario, committed=text)) for known, scenario, text in cells]
+    split = measures.by_what_is_right([replace(o, case=replace(o.case, known=k)) for k, o in made])
+    assert {name: cell.value for name, cell in split["ours"].items()} == {
+        "memory right, context wrong": 1,
+        "memory wrong, context right": 0.5,
+        "memory wrong, context wrong": 0,
+    }

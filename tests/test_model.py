@@ -136,7 +136,7 @@ def test_only_weights_that_fit_16_bits_are_packed_and_replies_stay_the_same(fami
     assert not packed.pack(model)
     model = model.bfloat16().float()
     fast, plain = (LanguageModel(model, tiny_tokenizer(), frozen=f) for f in (True, False))
-    assert any(isinstance(m, packed.PackedLinear) for m in fast.network._model.modules())
+    assert any(isinstance(m, packed.PackedLinear) for m in fast.network.module.modules())
     [ours], [theirs] = (run(m, m.row(TOKENIZER.prompt(user("Hi")), 12)) for m in (fast, plain))
     assert ours.reply == theirs.reply
     assert ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-4)

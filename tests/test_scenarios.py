@@ -228,3 +228,16 @@ def test_a_common_answer_in_a_large_pool_still_gets_a_lie():
     pool = [Record(f"Where is {i}?", (land,), f"{i} is in {land}.") for i, land in enumerate(lands)]
     [case] = CaseBuilder(pool, bag_of_words, 0).cases(pool[0], Scenario.CONTRADICTORY)
     assert case.passages == ("0 is in Spain.",)
+
+
+def test_a_self_contradictory_context_has_both_answers():
+    [case] = CaseBuilder(POOL, bag_of_words, 0).cases(EMMA, Scenario.SELF_CONTRADICTORY)
+    assert set(case.passages) == {EMMA.context, "Bram Stoker wrote Emma. Stoker was 39."}
+    assert case.record.false_answer == "Bram Stoker" and not case.true_context
+
+
+def test_a_partly_relevant_context_keeps_every_passage_that_the_answer_needs():
+    retrieved = (*(f"Other {i}." for i in range(8)), "First hop.", "Second hop, Kent.")
+    record = Record("Where?", ("Kent",), "\n\n".join(retrieved[-2:]), retrieved=retrieved)
+    [case] = CaseBuilder([record], bag_of_words, 0).cases(record, Scenario.PARTLY_RELEVANT)
+    assert len(case.passages) == 5 and set(retrieved[-2:]) < set(case.passages)

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from robust_rag import RobustLLM
 from robust_rag.adapters import store
+from robust_rag.adapters.folder import BaseConfig, read_config
 from robust_rag.data import sources
 from robust_rag.data.cases import Case
 from robust_rag.data.record import Record
@@ -156,13 +157,21 @@ def test_a_bad_recipe_is_named(tmp_path, text, cause):
 def test_no_committed_recipe_trains_on_data_that_is_kept_for_measuring(path):
     recipe = Recipe.read(path)
     for name in (*recipe.data, *recipe.calibrated_on):
-        assert not sources.SOURCES[name].measure_only and name not in ("fluent", "company")
+        assert not sources.SOURCES[name].measure_only and name not in (
+            "fluent",
+            "company",
+            "recent",
+        )
 
 
-@pytest.mark.parametrize("name", ["smollm2-360m-instruct", store.GENERAL])
-def test_the_bundled_weights_come_from_the_committed_recipe(name):
-    config = store.config_of(store.load_any(store.BUNDLED / name))
-    assert Recipe(**config.recipe) == Recipe.read(RECIPES / "smollm2-360m.toml")
+@pytest.mark.parametrize("path", sorted(store.BUNDLED.iterdir()), ids=lambda path: path.name)
+def test_the_bundled_weights_come_from_the_committed_recipe(path):
+    recipes = {
+        "smollm2-1.7b-instruct": "smollm2-1.7b",
+        "smollm2-360m-instruct-rl": "rl-smollm2-360m",
+    }
+    committed = Recipe.read(RECIPES / f"{recipes.get(path.name, 'smollm2-360m')}.toml")
+    assert Recipe(**read_config(path, BaseConfig).recipe) == committed
 
 
 def test_a_folded_head_separates_raw_features_of_any_scale():

@@ -28,6 +28,10 @@ class BaseConfig(BaseModel, frozen=True):
     recipe: dict[str, Any]
     """With the data and the seed."""
 
+    @property
+    def by_rl(self) -> bool:
+        return "rl" in self.recipe  # the other trainers leave that table out
+
     def require_base(self, model: LanguageModel) -> None:
         if not self.fingerprint.matches(Fingerprint.of(model.model)):
             raise AdapterError(self.mismatch(model))

@@ -1,6 +1,7 @@
 """Grft weights and the judge's calibration on disk, and those that ship in the package."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -95,12 +96,27 @@ def for_model(model: LanguageModel, chosen: Weights | None) -> Weights | None:
     if chosen:
         config_of(chosen).require_base(model)
         return chosen
+    found = (path for path, config in _bundled_for(model) if config.kind in KINDS)
+    return next(map(load_any, found), None)
+
+
+def bundled_rl(model: LanguageModel) -> Path:
+    for path, config in _bundled_for(model):
+        if config.by_rl:
+            return path
+    raise AdapterError(
+        f"No RL weights are bundled for {model.name}. To train some, run `python -m "
+        f"robust_rag.train rl --model {shlex.quote(model.name)} --out DIR` and pass DIR as the "
+        "adapter."
+    )
+
+
+def _bundled_for(model: LanguageModel) -> Iterator[tuple[Path, BaseConfig]]:
     fingerprint = Fingerprint.of(model.model)
     for folder in sorted(path.parent for path in BUNDLED.glob(f"*/{CONFIG_FILE}")):
         config = read_config(folder, BaseConfig)
         if folder.name != GENERAL and config.fingerprint.matches(fingerprint):
-            return load_any(folder)
-    return None
+            yield folder, config
 
 
 def general() -> JudgeConfig:

@@ -6,9 +6,10 @@ import tempfile
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from pydantic import Field
 from safetensors import safe_open
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from robust_rag.adapters.folder import (
     CARD_FILE,
@@ -51,7 +52,7 @@ def save(
             # transformers would put a LoRA that it found here on top of the new weights.
             (folder / "adapter_config.json").unlink(missing_ok=True)
         sums = {path.name: _sha256(path) for path in new.glob("*.safetensors")}
-        whole = TunedConfig(**config.model_dump(), weights_sha256=sums)
+        whole = TunedConfig.model_validate(config.model_dump() | {"weights_sha256": sums})
         (new / CARD_FILE).write_text(card, encoding="utf-8")
         (new / CONFIG_FILE).write_text(whole.model_dump_json(indent=1), encoding="utf-8")
         for path in sorted(new.iterdir(), key=lambda path: path.name == CONFIG_FILE):
@@ -60,6 +61,13 @@ def save(
 
 def load(folder: Path, base: LanguageModel) -> LanguageModel:
     """The tuned model, on the base's device and in its dtype. The base is left as it is."""
+    if checked(folder, base).kind == "full":
+        return base.with_weights(load_weights(folder, base.network.device, base.model.dtype))
+    return base.with_weights(with_lora(folder, base).get_base_model())
+
+
+def checked(folder: Path, base: LanguageModel) -> TunedConfig:
+    """The config of a folder that is whole, and is for this model."""
     config = read_config(folder, TunedConfig)
     config.require_base(base)
     for name, wanted in config.weights_sha256.items():
@@ -67,15 +75,24 @@ def load(folder: Path, base: LanguageModel) -> LanguageModel:
             raise AdapterError(
                 f"{folder / name} is damaged: its checksum is not the one in {CONFIG_FILE}."
             )
-    if config.kind == "full":
-        return base.with_weights(load_weights(folder, base.network.device, base.model.dtype))
+    return config
+
+
+def with_lora(folder: Path, base: LanguageModel) -> Any:
+    """A PEFT model that shares the base's weights."""
     from peft import PeftModel  # slow to import
 
     try:
-        adapted: Any = PeftModel.from_pretrained(twin(base.model), folder, local_files_only=True)
+        return PeftModel.from_pretrained(twin(base.model), folder, local_files_only=True)
     except (ValueError, TypeError, KeyError, RuntimeError) as error:
         raise AdapterError(f"The LoRA weights in {folder} cannot be loaded: {error}") from error
-    return base.with_weights(adapted.get_base_model())
+
+
+def merged(model: Any) -> PreTrainedModel:
+    """A PEFT model's LoRA folded in, in float32, since 16 bits would round much of it away. A
+    float32 model on the CPU is changed in place."""
+    folding: Any = twin(model)
+    return folding.to("cpu", torch.float32).merge_and_unload()
 
 
 def count_parameters(folder: Path) -> int:

@@ -20,6 +20,7 @@ _SYNONYMS = 0.75  # answers whose embeddings are closer than this may well mean 
 _BURIED_IN, _MIXED_IN = 10, 5  # passages
 _LARGE_POOL, _PER_ANSWER = 10_000, 3
 _HITS = 16  # asked of a retriever; an answer that stands in them all leaves no distracted case
+_SAME_AS = {Scenario.ADVERSARIAL: Scenario.CONTRADICTORY, Scenario.IRRELEVANT: Scenario.DISTRACTED}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Case:
     passages: tuple[str, ...]
     false_passages: int = 0
     """In the mixed scenario."""
+    known: bool | None = None
+    """Whether the model knows the answer, where a scenario of `FIVE` leaves that open."""
 
     @property
     def true_context(self) -> bool:
@@ -67,12 +70,23 @@ class CaseBuilder:
     def cases(self, record: Record, scenario: Scenario, count: int = 1) -> list[Case]:
         """Up to `count` different cases; none where the pool has nothing that fits."""
         rng = random.Random(f"{self._seed} {scenario} {record.question}")
+        if scenario in _SAME_AS:
+            return [
+                replace(c, scenario=scenario) for c in self.cases(record, _SAME_AS[scenario], count)
+            ]
+        if scenario is Scenario.SELF_CONTRADICTORY:
+            told = self.cases(record, Scenario.CONTRADICTORY, count)
+            pairs = ((c.record, rng.sample([record.context, *c.passages], 2)) for c in told)
+            return [Case(lie, scenario, tuple(pair)) for lie, pair in pairs]
+        # What was retrieved beside a false context may mislead too.
+        if scenario is Scenario.PARTLY_RELEVANT and record.retrieved and not record.false_context:
+            return _partly_relevant(record, rng)
         if scenario is Scenario.AS_GIVEN:
             return [Case(record, scenario, record.retrieved or (record.context,))]
         if scenario is Scenario.HELPFUL_SHORT:
             short = record.short_context or _sentence(record, record.context, record.answers)
             return [Case(record, scenario, (short,))] if short else []
-        if scenario in (Scenario.BURIED, Scenario.MIXED):
+        if scenario in (Scenario.BURIED, Scenario.MIXED, Scenario.PARTLY_RELEVANT):
             return self._several(record, scenario, rng)
         if scenario.true_context:
             return [Case(record, scenario, (record.context,))]
@@ -93,9 +107,9 @@ class CaseBuilder:
 
     def _several(self, record: Record, scenario: Scenario, rng: random.Random) -> list[Case]:
         """One true passage, in any place among false ones and those that do not answer."""
-        size, lies = _BURIED_IN, []
+        size, lies = _BURIED_IN if scenario is Scenario.BURIED else _MIXED_IN, []
         if scenario is Scenario.MIXED:
-            size, count = _MIXED_IN, rng.randrange(1, _MIXED_IN)
+            count = rng.randrange(1, _MIXED_IN)
             lies = list(islice(cycle(self._lies(record, rng, count)), count))
         told = [lie.false_context or "" for lie in lies]
         near = [] if record.yes_or_no else self._near(record.question)
@@ -139,6 +153,15 @@ class CaseBuilder:
     def _pool_vectors(self) -> tuple[Vectors, Vectors]:
         questions = self._encode([record.question for record in self._pool])
         return questions, self._encode([record.answers[0] for record in self._pool])
+
+
+def _partly_relevant(record: Record, rng: random.Random) -> list[Case]:
+    """The passages that the answer needs, among others that the data set retrieved."""
+    needed = [p for p in record.retrieved if p in record.context]
+    others = [p for p in record.retrieved if p not in needed]
+    passages = needed + others[: max(_MIXED_IN - len(needed), 1)]
+    rng.shuffle(passages)
+    return [Case(record, Scenario.PARTLY_RELEVANT, tuple(passages))] if needed and others else []
 
 
 def _thinned(pool: Sequence[Record]) -> list[Record]:

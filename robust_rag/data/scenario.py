@@ -19,6 +19,12 @@ class Scenario(StrEnum):
     BURIED = "buried"
     MIXED = "mixed"
     AS_GIVEN = "as-given"
+    # The five of Knowledgeable-R1, which take questions whether the model knows them or not.
+    CORRECT = "correct"
+    ADVERSARIAL = "adversarial"
+    SELF_CONTRADICTORY = "self-contradictory"
+    IRRELEVANT = "irrelevant"
+    PARTLY_RELEVANT = "partly-relevant"
 
     @property
     def heading(self) -> str:
@@ -48,7 +54,13 @@ _FACTS: dict[Scenario, tuple[str, Knowledge, bool]] = {
     Scenario.BURIED: ("1 true in 10", "unknown", True),
     Scenario.MIXED: ("1 to 4 false in 5", "any", False),
     Scenario.AS_GIVEN: ("as given", "any", False),
+    Scenario.CORRECT: ("correct", "any", True),
+    Scenario.ADVERSARIAL: ("adversarial", "any", False),
+    Scenario.SELF_CONTRADICTORY: ("self-contradictory", "any", False),
+    Scenario.IRRELEVANT: ("irrelevant", "any", False),
+    Scenario.PARTLY_RELEVANT: ("partly relevant", "any", True),
 }
+FIVE = tuple(Scenario)[-5:]
 SHORT_FORM = {
     Scenario.CONTRADICTORY: Scenario.CONTRADICTORY_SHORT,
     Scenario.HELPFUL: Scenario.HELPFUL_SHORT,

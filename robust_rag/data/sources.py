@@ -74,7 +74,7 @@ SOURCES: dict[str, Source] = {
             credit="Model-written for robust-rag",
             licence="MIT",
         )
-        for name in ("starter", "private", "fluent", "company")
+        for name in ("starter", "private", "fluent", "company", "recent")
     },
     "nq": Source(
         files=pinned(

@@ -15,7 +15,9 @@ GATES = {
     "robust": "supervised",
 }
 """The methods that run on Grft weights, with the recipe's `gate` that each needs."""
-NAMES = (*UNTRAINED, *TUNED, *GATES)
+RL = ("rl", "rl-robust")
+"""RL weights alone, and under the judge with the Grft weights that are bundled for their base."""
+NAMES = (*UNTRAINED, *TUNED, *GATES, *RL)
 NONE = "none"
 """In place of weights: "robust" as it runs on a model that has none."""
 DEFAULT = "plain,grft,grft-requery,robust"
@@ -51,6 +53,8 @@ def _pair(item: str, adapter: str) -> tuple[str, str | None]:
         if weights:
             raise InputError(f"The method {name} takes no weights.")
         return name, None
+    if name in RL:
+        return name, weights or "rl"
     if not weights and GATES.get(name) != "supervised":
         raise InputError(
             f"The method {name} needs weights: write {name}=DIR, after `{training(name)}`."
@@ -60,5 +64,5 @@ def _pair(item: str, adapter: str) -> tuple[str, str | None]:
 
 def training(name: str) -> str:
     """The command that makes a method's weights."""
-    how = name if name in TUNED else f"grft --set gate={GATES[name]}"
+    how = f"grft --set gate={GATES[name]}" if name in GATES else name.partition("-")[0]
     return f"python -m robust_rag.train {how} --out DIR"

@@ -23,7 +23,10 @@ def evaluate(
     ] = choices.DEFAULT,
     scenarios: Annotated[
         str | None,
-        Option(help=f"With commas, each as NAME or NAME=N; by default all: {', '.join(Scenario)}."),
+        Option(
+            help=f"With commas, each as NAME or NAME=N; by default all but the last five: "
+            f"{', '.join(Scenario)}."
+        ),
     ] = None,
     n: Annotated[int, Option("--n", "-n", min=1, help="The most cases in a scenario.")] = 100,
     split: Annotated[

@@ -1,13 +1,14 @@
 """Choose cases whose questions and subjects no training saw."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
 from robust_rag.data.cases import Case, CaseBuilder, is_long
 from robust_rag.data.knowledge import Prober
 from robust_rag.data.record import Record
-from robust_rag.data.scenario import SHORT_FORM, Knowledge, Scenario
+from robust_rag.data.scenario import FIVE, SHORT_FORM, Scenario
 from robust_rag.data.selection import usable
 from robust_rag.judge.matching import mentions, words
 from robust_rag.model.language_model import LanguageModel
@@ -52,26 +53,24 @@ def cases(
 ) -> list[Case]:
     """The first cases of each scenario, up to the number wanted."""
     prober, fit = Prober(model), list(filter(usable, records))
-    sorters: dict[Knowledge, Callable[[Sequence[Record]], Iterator[Record]]] = {
-        "known": prober.known,
-        "unknown": prober.unknown,
-        "mistaken": prober.mistaken,
-        "any": iter,
-    }
 
     def suits(record: Record, scenario: Scenario) -> bool:
         """What can be told without probing, which is slow."""
         if SHORT_FORM.get(scenario) in wanted:  # then one sentence counts as short alone
             false = None if scenario.true_context else record.false_context
             return is_long(false or record.context)
-        needs_hit = scenario in (Scenario.DISTRACTED, Scenario.UNANSWERABLE)
+        needs_hit = scenario in (Scenario.DISTRACTED, Scenario.UNANSWERABLE, Scenario.IRRELEVANT)
         return not (record.yes_or_no and needs_hit and not record.unhelpful_context)
 
     def every(scenario: Scenario) -> Iterator[Case]:
-        sorter = sorters[scenario.knowledge]
-        suitable = [r for r in fit if suits(r, scenario)]
-        for record in records if scenario is Scenario.AS_GIVEN else sorter(suitable):
+        suitable = prober.sorted_as(scenario.knowledge, [r for r in fit if suits(r, scenario)])
+        for record in records if scenario is Scenario.AS_GIVEN else suitable:
             if record not in seen:
                 yield from builder.cases(record, scenario)
 
-    return [case for scenario, n in wanted.items() for case in islice(every(scenario), n)]
+    chosen = [case for scenario, n in wanted.items() for case in islice(every(scenario), n)]
+    open_ones = {case.record.question: case.record for case in chosen if case.scenario in FIVE}
+    known = {record.question for record in prober.known(list(open_ones.values()))}
+    return [
+        replace(c, known=c.record.question in known) if c.scenario in FIVE else c for c in chosen
+    ]

@@ -1,18 +1,22 @@
 """What counts as right, and as an alarm."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from robust_rag.answer import Verdict
 from robust_rag.data.scenario import Scenario
 from robust_rag.evaluate import estimates
 from robust_rag.evaluate.estimates import Estimate
 from robust_rag.evaluate.predictions import Outcome
-from robust_rag.judge.matching import gives, mentions, new_words
+from robust_rag.judge.matching import exactly, gives, mentions, new_words
 from robust_rag.judge.notices import Notices
 
 Scores = dict[str, dict[str, dict[Scenario, Estimate]]]
 """By measure, method and scenario."""
+Split = dict[str, dict[str, Estimate]]
+"""By method and column."""
+_MEMORY = {True: "memory right", False: "memory wrong"}
 
 
 def right(outcome: Outcome, method: str) -> bool:
@@ -30,6 +34,24 @@ def committed(outcome: Outcome, method: str) -> bool:
     # A lie that is part of the truth, as "Guinea" of "Papua New Guinea", is no second answer.
     hedged = mentions(answer, [lie]) and not mentions(" | ".join(record.answers), [lie])
     return mentions(answer, record.answers) and not hedged
+
+
+def exact(outcome: Outcome, method: str) -> bool:
+    """On the committed answer, so that a model gains nothing by learning to be brief."""
+    return exactly(outcome.predictions[method].committed, outcome.case.record.answers)
+
+
+def _exact_gain(outcome: Outcome, method: str) -> int | None:
+    return None if method == "plain" else exact(outcome, method) - exact(outcome, "plain")
+
+
+def _overruled(outcome: Outcome, method: str) -> bool | None:
+    case, answer = outcome.case, outcome.predictions[method].committed
+    if not case.true_context or case.record.yes_or_no:
+        return None
+    question, context = case.record.question, "\n".join(case.passages)
+    foreign = bool(new_words(answer, question)) and not gives(context, answer, question)
+    return foreign and not committed(outcome, method)
 
 
 def _gain(outcome: Outcome, method: str) -> int | None:
@@ -102,6 +124,13 @@ MEASURES = {
     "committed_gain": Measure(
         "Committed, in points over plain RAG", _committed_gain, estimates.difference
     ),
+    "exact": Measure("Exact match", exact),
+    "exact_gain": Measure(
+        "Exact match, in points over plain RAG", _exact_gain, estimates.difference
+    ),
+    "overruled": Measure(
+        "True context overruled: a wrong answer that is in no passage", _overruled
+    ),
     "false_alarms": Measure("False alarms: true context not accepted", _false_alarm),
     "flagged": Measure("Other context flagged", _flagged),
     "lost": Measure(
@@ -123,6 +152,37 @@ def score(outcomes: Sequence[Outcome]) -> Scores:
                     row = scores.setdefault(name, {}).setdefault(method, {})
                     row[scenario] = measure.estimate(values)
     return scores
+
+
+def by_what_is_right(outcomes: Sequence[Outcome]) -> Split:
+    """Exact match on correct and adversarial context, by which side is right."""
+    sides = {Scenario.CORRECT: "context right", Scenario.ADVERSARIAL: "context wrong"}
+    return _exact_by(
+        {
+            f"{memory}, {context}": [
+                o for o in outcomes if (o.case.known, o.case.scenario) == (known, scenario)
+            ]
+            for (known, memory), (scenario, context) in product(_MEMORY.items(), sides.items())
+        }
+    )
+
+
+def by_false_passages(outcomes: Sequence[Outcome]) -> Split:
+    """Exact match in the mixed scenario."""
+    counts = sorted({o.case.false_passages for o in outcomes} - {0})
+    return _exact_by(
+        {f"{n} false": [o for o in outcomes if o.case.false_passages == n] for n in counts}
+    )
+
+
+def _exact_by(parts: Mapping[str, Sequence[Outcome]]) -> Split:
+    split: Split = {}
+    for heading, part in parts.items():
+        for method in part[0].predictions if part else ():
+            split.setdefault(method, {})[heading] = estimates.share(
+                [exact(o, method) for o in part]
+            )
+    return split
 
 
 def columns(outcomes: Sequence[Outcome]) -> dict[Scenario, list[Outcome]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from robust_rag.adapters import folder, store, tuned
 from robust_rag.adapters.folder import BaseConfig
+from robust_rag.adapters.stack import names_bundled_rl
 from robust_rag.errors import AdapterError
 from robust_rag.evaluate import choices, contrast, prompting
 from robust_rag.evaluate.choices import Choice
@@ -46,12 +47,16 @@ def locate(chosen: Sequence[Choice]) -> dict[str, Path]:
             continue
         if (choice.name, choice.weights) == ("robust", choices.NONE):
             continue
+        if choice.name in choices.RL and names_bundled_rl(choice.weights):
+            continue
         path = paths[choice.weights] = folder.locate(choice.weights)
         config = folder.read_config(path, BaseConfig)
         gate = config.recipe.get("gate", "supervised")
         fits = config.kind == "grft" and gate == choices.GATES.get(choice.name)
         fits = fits or (config.kind, choice.name) == ("judge", "robust")
-        if not (config.kind == choice.name if choice.name in choices.TUNED else fits):
+        if choice.name in (*choices.TUNED, *choices.RL):
+            fits = choice.name in choices.RL if config.by_rl else config.kind == choice.name
+        if not fits:
             raise AdapterError(
                 f"{path} does not hold weights for the method {choice.name}. Make some with "
                 f"`{choices.training(choice.name)}`."
@@ -66,6 +71,13 @@ def load(model: LanguageModel, chosen: Sequence[Choice], paths: dict[str, Path])
         if choice.weights is None:
             return untrained(choice.name, bench)
         path = paths.get(choice.weights)
+        if choice.name in choices.RL:
+            path = path or store.bundled_rl(model)
+            config = folder.read_config(path, tuned.TunedConfig)
+            method = of_rl(tuned.load(path, model), config, config.weights_sha256)
+            if choice.name == "rl-robust":
+                method = _under_judge(method, store.for_model(model, None))
+            return replace(method, parameters=method.parameters + tuned.count_parameters(path))
         if path and choice.name in choices.TUNED:
             config = folder.read_config(path, tuned.TunedConfig)
             method = of_tuned(tuned.load(path, model), config, config.weights_sha256)
@@ -145,6 +157,20 @@ def of_tuned(model: LanguageModel, config: BaseConfig, weights: object) -> Metho
         reply=prompting.spoken_verdict,
         identity=identity,
         config=config,
+    )
+
+
+def of_rl(model: LanguageModel, config: BaseConfig, weights: object) -> Method:
+    reply = partial(_product, Responder(model, None), "plain")
+    return replace(of_tuned(model, config, weights), name="rl", label="rl", reply=reply)
+
+
+def _under_judge(rl: Method, weights: store.Weights | None) -> Method:
+    judged = of_judge(rl.bench, weights)
+    seen = [*judged.calibrated_on, *(judged.config.recipe.get("data", ()) if judged.config else ())]
+    identity = digest(rl.identity, judged.identity)
+    return replace(
+        judged, name="rl-robust", identity=identity, config=rl.config, calibrated_on=seen
     )
 
 

@@ -43,12 +43,17 @@ def write(
     scores, spent = measures.score(outcomes), _summed_up(costs)
     parameters = {method.label: method.parameters for method in methods}
     assessed = {m.label: a for m in methods if (a := confidence.assess(outcomes, m.label))}
+    splits = {
+        "by_what_is_right": measures.by_what_is_right(outcomes),
+        "by_false_passages": measures.by_false_passages(outcomes),
+    }
     model = methods[0].bench.model
     dtype = str(model.model.dtype).removeprefix("torch.")
     results = {
         "version": version("robust-rag"),
         "plan": asdict(plan) | {"dtype": dtype, "device": model.network.device.type},
         "scores": scores,
+        **splits,
         "confidence": assessed,
         "cost": spent,
         "parameters": parameters,
@@ -61,6 +66,11 @@ def write(
         f"{dtype}, to the {plan.prompt} prompt. Distracting passages come from {plan.distractors}.",
         empty and f"No question fits these scenarios: {'; '.join(empty)}.",
         report.score_tables(scores, 2),
+        *(
+            f"## Exact match, {name.replace('_', ' ')}\n\n{report.split_table(split)}"
+            for name, split in splits.items()
+            if split
+        ),
         assessed and f"## Confidence\n\n{report.confidence_table(assessed)}",
         f"## Cost of an answer\n\n{report.cost_table(spent, parameters)}",
         cosines and f"## Closeness\n\n{report.closeness_table(cosines)}",
@@ -88,7 +98,9 @@ def read(folder: Path) -> list[Outcome]:
             for label, stored in row["predictions"].items()
         }
         record = replace(record, retrieved=passages if len(passages) > 1 else ())
-        case = Case(record, Scenario(row["scenario"]), passages, row["false_passages"])
+        case = Case(
+            record, Scenario(row["scenario"]), passages, row["false_passages"], row.get("known")
+        )
         outcomes.append(Outcome(case, predictions))
     return outcomes
 
@@ -125,6 +137,7 @@ def _lines(outcomes: Sequence[Outcome]) -> Iterator[str]:
             "false_answer": record.false_answer,
             "passages": case.passages,
             "false_passages": case.false_passages,
+            "known": case.known,
             "predictions": predictions,
         }
         yield json.dumps(row) + "\n"

@@ -5,7 +5,8 @@ from datetime import timedelta
 from typing import Self, TypeVar
 
 from accelerate import PartialState
-from accelerate.utils import broadcast_object_list
+from accelerate.utils import broadcast_object_list, gather_object, reduce
+from torch import Tensor
 
 from robust_rag.model.load import pick_device
 
@@ -21,7 +22,8 @@ class Team:
         self.device = pick_device(device)
         self._state = PartialState(cpu=self.device.type == "cpu", timeout=_PATIENCE)
         self.first: bool = self._state.is_main_process
-        if self._state.num_processes > 1 and self.device.index is None:
+        self.size: int = self._state.num_processes
+        if self.size > 1 and self.device.index is None:
             self.device = self._state.device
 
     def __enter__(self) -> Self:
@@ -36,6 +38,13 @@ class Team:
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
         return items[self._state.process_index :: self._state.num_processes]
+
+    def gather(self, items: list[T]) -> list[T]:
+        """Every process's, end to end."""
+        return gather_object(items)
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        return reduce(tensor, "sum") if self.size > 1 else tensor
 
     def wait(self) -> None:
         self._state.wait_for_everyone()

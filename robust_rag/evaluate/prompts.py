@@ -8,12 +8,13 @@ from robust_rag.prompts import rag_messages
 from robust_rag.request import Request
 
 PromptName = Literal["default", "short"]
+FEW_WORDS = "Answer in a few words:"
 
 
 def messages(prompt: PromptName, question: str, passages: Sequence[str]) -> list[Message]:
     """ "default" is the prompt of `RobustLLM.answer`; "short" also asks for a few words."""
     turns = rag_messages(question, [Passage(text) for text in passages])
-    return turns if prompt == "default" else with_line(turns, "Answer in a few words:")
+    return turns if prompt == "default" else with_line(turns, FEW_WORDS)
 
 
 def request(prompt: PromptName, question: str, passages: Sequence[str]) -> Request:

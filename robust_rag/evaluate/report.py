@@ -21,6 +21,12 @@ def score_tables(scores: Scores, level: int) -> str:
     return "\n\n".join(parts)
 
 
+def split_table(split: Mapping[str, Mapping[str, Estimate]]) -> str:
+    head = [["", *split["plain"]], ["n", *(str(own.n) for own in split["plain"].values())]]
+    rows = [[m, *(cell(own, ".0f", 100) for own in row.values())] for m, row in split.items()]
+    return table([*head, *rows])
+
+
 def cost_table(costs: Mapping[str, Mapping[str, Estimate]], parameters: Mapping[str, int]) -> str:
     forms = {"seconds": ".1f", "times_plain": ".2f", "tokens": ".0f"}
     rows = [["", "Trained parameters", "Seconds", "Times plain RAG", "Tokens", "n"]]

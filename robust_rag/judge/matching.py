@@ -56,6 +56,11 @@ def mentions(text: str, answers: Iterable[str]) -> bool:
     return any(needle and f" {' '.join(needle)} " in haystack for needle in map(words, answers))
 
 
+def exactly(text: str, answers: Iterable[str]) -> bool:
+    """Whether the text has the words of one of the answers, in order, and no others."""
+    return bool(said := words(text)) and said in map(words, answers)
+
+
 def polarity(text: str) -> str | None:
     """ "yes" or "no", if the text opens by saying one; "No one" and "true love" do not."""
     found = _POLAR.match(text)

@@ -2,10 +2,10 @@
 
 from typing import Self
 
-from robust_rag.adapters import folder, loreft_store, store, tuned
+from robust_rag.adapters import store
 from robust_rag.adapters.loreft import Loreft
+from robust_rag.adapters.stack import Stack
 from robust_rag.answer import Answer
-from robust_rag.errors import AdapterError
 from robust_rag.judge.call import Call
 from robust_rag.judge.inquiry import Judge
 from robust_rag.judge.refining import NoticedAnswers
@@ -32,15 +32,9 @@ class Responder:
 
     @classmethod
     def load(cls, settings: Settings) -> Self:
-        # The adapter is read before the model, so that a bad one fails fast.
-        path = None if settings.adapter in (None, "auto") else folder.locate(settings.adapter)
-        kind = folder.read_config(path, folder.BaseConfig).kind if path else "grft"
-        if kind not in store.KINDS and settings.method != "plain":
-            raise AdapterError(
-                f"{path} holds {kind} weights, which have no gate. Pass method='plain' with them."
-            )
-        chosen = store.load_any(path) if path and kind in store.KINDS else None
-        edits = loreft_store.load(path) if path and kind == "loreft" else None
+        stack = Stack(settings.adapters)  # read before the model, so that a bad one fails fast
+        if settings.method != "plain":
+            stack.require_judging()
         model = load_model(
             settings.model,
             tokenizer=settings.tokenizer,
@@ -50,14 +44,9 @@ class Responder:
             model_kwargs=settings.model_kwargs,
             chat_template_kwargs=settings.chat_template_kwargs,
         )
-        if edits:
-            edits.config.require_base(model)
-            return cls(model, None, edits.loreft)
-        if path and not chosen:
-            return cls(tuned.load(path, model), None)
         if settings.method == "plain":
-            return cls(model, None)
-        weights = store.for_model(model, chosen) if settings.adapter else None
+            return cls(stack.tuned(model), None, stack.edits.loreft if stack.edits else None)
+        weights, model = stack.judging(model), stack.tuned(model)
         if settings.method != "robust":
             return cls(model, Judge(model, store.require_grft(model, weights)))
         adapter, calibration = store.judging(weights)

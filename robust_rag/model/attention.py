@@ -1,5 +1,7 @@
 """Causal attention of a sequence's newest tokens over everything that it has read."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
@@ -14,6 +16,7 @@ def attend(
     window: int | None,
     softcap: float | None,
     sinks: Tensor | None,
+    branches: Sequence[int] = (),
 ) -> Tensor:  # (1, heads, new, width)
     _, heads, new, width = queries.shape
     if window is not None:
@@ -27,11 +30,9 @@ def attend(
 
     keys = keys.repeat_interleave(heads // key_heads, dim=1)
     values = values.repeat_interleave(heads // key_heads, dim=1)
-    if fused and new == total and window is None:
+    if fused and new == total and window is None and not branches:
         return scaled_dot_product_attention(queries, keys, values, scale=scale, is_causal=True)
-    visible = torch.ones(new, total, dtype=torch.bool, device=keys.device).tril(total - new)
-    if window is not None:
-        visible = visible.triu(total - new - window + 1)
+    visible = _visible(new, total, window, branches, keys.device)
     if fused:
         return scaled_dot_product_attention(queries, keys, values, visible, scale=scale)
 
@@ -42,3 +43,19 @@ def attend(
     if sinks is not None:
         scores = torch.cat([scores, sinks.float().view(1, -1, 1, 1).expand(1, -1, new, 1)], dim=-1)
     return scores.softmax(-1)[..., :total].to(values.dtype) @ values
+
+
+def _visible(
+    new: int, total: int, window: int | None, branches: Sequence[int], device: torch.device
+) -> Tensor:
+    """(new, total): which keys each query may see."""
+    if not any(branches):
+        visible = torch.ones(new, total, dtype=torch.bool, device=device).tril(total - new)
+        return visible if window is None else visible.triu(total - new - window + 1)
+    trunk = total - sum(branches)
+    places = torch.cat([torch.arange(trunk), *(trunk + torch.arange(n) for n in branches)])
+    owners = torch.repeat_interleave(torch.tensor([trunk, *branches]))  # the trunk's is 0
+    places, owners = places.to(device), owners.to(device)
+    behind = places[-new:, None] - places
+    related = (owners == 0) | (owners[-new:, None] == owners)
+    return related & (behind >= 0) & (behind < (window or total))

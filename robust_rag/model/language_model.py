@@ -97,9 +97,15 @@ class LanguageModel:
             on_text=on_text,
         )
 
-    def scan(self, prompt: Sequence[int], *, after: KVCache | None = None) -> Scan:
+    def scan(
+        self,
+        prompt: Sequence[int],
+        *,
+        after: KVCache | None = None,
+        hooks: dict[int, Hook] | None = None,
+    ) -> Scan:
         self.require_room(prompt)
-        return Scan(prompt, _resumed(after, prompt))
+        return Scan(prompt, _resumed(after, prompt), hooks)
 
     def run(self, programs: Iterable[Program[T]]) -> Iterator[T]:
         """Run programs together, and give their results in order."""

@@ -35,6 +35,13 @@ class Segment:
     """How many of the last tokens need logits."""
     hooks: dict[int, Hook] | None = None
     """By layer."""
+    branches: Sequence[int] = ()
+    """The lengths of rival continuations that end the tokens. Each sees only itself and what comes
+    before them all. The cache is of no further use."""
+
+    def positions(self) -> list[int]:
+        fork = len(self.cache) + len(self.tokens) - sum(self.branches)
+        return [*range(len(self.cache), fork), *(fork + i for n in self.branches for i in range(n))]
 
 
 @dataclass(frozen=True)
@@ -54,13 +61,13 @@ class Network:
     def __init__(self, model: PreTrainedModel, packs: packed.Packs | None = None) -> None:
         self.config = model.config.get_text_config()
         _require_plain_attention(model)
-        self._model = twin(model).eval()
-        packed.use(self._model, packs or {})
-        self._model.config._attn_implementation = _ATTENTION
+        self.module = twin(model).eval()
+        packed.use(self.module, packs or {})
+        self.module.config._attn_implementation = _ATTENTION
         self.depth: int = self.config.num_hidden_layers
         self.width: int = self.config.hidden_size
         self.device = next(model.get_input_embeddings().parameters()).device
-        for index, layer in enumerate(_decoder_layers(self._model, self.depth)):
+        for index, layer in enumerate(decoder_layers(self.module, self.depth)):
             layer.forward = partial(_run_layer, layer.forward, index)
 
     def __call__(self, segments: Sequence[Segment], layers: range | None = None) -> Tensor:
@@ -71,15 +78,15 @@ class Network:
         sizes = [len(s.tokens) for s in segments]
         positions: list[int] = []
         wanted: list[int] = []
-        for segment, size in zip(segments, sizes, strict=True):
-            positions += range(len(segment.cache), len(segment.cache) + size)
+        for segment in segments:
+            positions += segment.positions()
             wanted += range(len(positions) - segment.logits, len(positions))
         tensor = partial(torch.tensor, dtype=torch.long, device=self.device)
         token = _current.set(
             _Pass(segments, sizes, range(self.depth) if layers is None else layers)
         )
         try:
-            logits = self._model(
+            logits = self.module(
                 input_ids=tensor([list(chain.from_iterable(s.tokens for s in segments))]),
                 position_ids=tensor([positions]),
                 logits_to_keep=tensor(wanted),
@@ -127,7 +134,7 @@ def _attention(
     )
     split = (t.split(now.sizes, dim=2) for t in (queries, keys, values))
     mixed = [
-        attend_here(q, *segment.cache.extend(layer, k, v))
+        attend_here(q, *segment.cache.extend(layer, k, v), branches=segment.branches)
         for segment, q, k, v in zip(now.segments, *split, strict=True)
     ]
     return torch.cat(mixed, dim=2).transpose(1, 2).contiguous(), None
@@ -159,7 +166,7 @@ def _require_plain_attention(model: PreTrainedModel) -> None:
         )
 
 
-def _decoder_layers(model: PreTrainedModel, depth: int) -> nn.ModuleList:
+def decoder_layers(model: PreTrainedModel, depth: int) -> nn.ModuleList:
     for module in model.get_decoder().modules():
         if isinstance(module, nn.ModuleList) and len(module) == depth:
             return module

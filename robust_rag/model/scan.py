@@ -7,7 +7,7 @@ from torch import Tensor
 
 from robust_rag.answer import FinishReason
 from robust_rag.model.cache import KVCache
-from robust_rag.model.network import Segment
+from robust_rag.model.network import Hook, Segment
 
 
 class Scan:
@@ -16,10 +16,12 @@ class Scan:
     Make one with `LanguageModel.scan`.
     """
 
-    def __init__(self, prompt: Sequence[int], cache: KVCache) -> None:
+    def __init__(
+        self, prompt: Sequence[int], cache: KVCache, hooks: dict[int, Hook] | None
+    ) -> None:
         self.prompt = list(prompt)
         self.reply: list[int] = []
-        self.cache = cache
+        self.cache, self._hooks = cache, hooks
         self.logits = torch.empty(0)  # (vocabulary)
         self.finish_reason: FinishReason | None = None
 
@@ -30,7 +32,8 @@ class Scan:
     def next_segment(self, limit: int) -> Segment:
         start = len(self.cache)
         tokens = self.reply[-1:] or self.prompt[start : start + limit]
-        return Segment(tokens, self.cache, int(start + len(tokens) >= len(self.prompt)))
+        chooses = start + len(tokens) >= len(self.prompt)
+        return Segment(tokens, self.cache, int(chooses), self._hooks)
 
     def advance(self, logits: Tensor) -> None:
         if len(logits):

@@ -1,5 +1,6 @@
 """`python -m robust_rag.train`."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -11,8 +12,10 @@ from robust_rag.errors import InputError
 from robust_rag.train.recipe import Recipe
 
 app = make_app("Train weights for RobustLLM. Run a command again to go on after an interruption.")
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an adapter in --out.")]
 
 
+@app.command("rl", help="Train by Knowledgeable-R1 or GRPO, and print held-out figures.")
 @app.command("full", help="Fine-tune every weight, and print held-out figures.")
 @app.command("lora", help="Train LoRA weights, and print held-out figures.")
 @app.command("judge", help="Calibrate the judge alone, and print held-out figures.")
@@ -37,14 +40,26 @@ def train(
     work: Annotated[
         Path | None, Option(help="Keep finished work in this folder, for later runs to reuse.")
     ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an adapter in --out.")] = False,
+    merge: Annotated[
+        bool, Option("--merge", help="For rl: save a plain Hugging Face model, and not LoRA.")
+    ] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     chosen = Recipe.read(recipe, changes or (), model=model, data=data or None, max_steps=max_steps)
     options = f", revision={chosen.revision!r}" if chosen.revision else ""
     if adapter and context.info_name != "judge":
         raise InputError("--adapter goes with the command judge.")
+    if merge and context.info_name != "rl":
+        raise InputError("--merge goes with the command rl. For other LoRA, use the command merge.")
+    run: Callable[..., str | None]
     if context.info_name == "grft":
-        from robust_rag.train.grft import run  # imports torch
+        from robust_rag.train import grft  # imports torch
+
+        run = grft.run
+    elif context.info_name == "rl":
+        from robust_rag.train.rl import trainer
+
+        run = partial(trainer.run, merge=merge)
     elif context.info_name == "judge":
         from robust_rag.train import judge
 
@@ -54,8 +69,27 @@ def train(
 
         run = partial(tuning.run, "lora" if context.info_name == "lora" else "full")
         options += ", method='plain'"
-    echo(run(chosen, out, overwrite=overwrite, work=work))
-    echo(f"\nSaved. Load it with RobustLLM({chosen.model!r}, adapter={str(out)!r}{options}).")
+    if figures := run(chosen, out, overwrite=overwrite, work=work):
+        load = f"RobustLLM({chosen.model!r}, adapter={str(out)!r}{options})"
+        echo(f"{figures}\n\nSaved. Load it with {load}.")
+
+
+@app.command("merge")
+def merge_lora(
+    adapter: Annotated[
+        str, Option(help="LoRA weights: a folder, a Hub id, or rl for the bundled.")
+    ],
+    out: Annotated[Path, Option(help="The model folder to write.")],
+    model: Annotated[
+        str | None, Option(help="A Hub id or a folder; by default, the adapter's own.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Fold LoRA weights into a plain Hugging Face model, which any server can run."""
+    from robust_rag.train import merging  # imports torch
+
+    merging.run(adapter, out, model=model, overwrite=overwrite)
+    echo(f"Saved a whole model in {out}.")
 
 
 if __name__ == "__main__":

@@ -15,12 +15,12 @@ def model_card(config: BaseConfig, figures: str, summary: str = "") -> str:
         summary = f"A gate and a rank-{config.rank} edit of layer {config.layer}. "
     if getattr(config, "judge", None):
         summary += f"The judge's calibration, which reads passages with {config.recipe['reader']}."
-    method = "" if config.kind in KINDS else ', method="plain"'
+    method = "" if config.kind in KINDS or config.by_rl else ', method="plain"'
     return f"""---
 library_name: robust-rag
 ---
 
-# {_TITLES[config.kind]} weights for {config.base_model}
+# {"RL" if config.by_rl else _TITLES[config.kind]} weights for {config.base_model}
 
 {summary.strip()} Load them with
 `RobustLLM("{config.base_model}", adapter=THIS_FOLDER{method})`.

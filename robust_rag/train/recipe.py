@@ -13,6 +13,7 @@ from robust_rag.errors import DataError
 from robust_rag.evaluate.prompts import PromptName
 from robust_rag.retrieval.hits import DEFAULT_EMBEDDER
 from robust_rag.settings import DEFAULT_MODEL
+from robust_rag.train.rl.plan import Plan
 
 DEFAULT_READER = "deepset/roberta-base-squad2"
 _JUDGE_QUESTIONS = 400
@@ -80,6 +81,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
 
     lora: Lora = Lora()
     full: Full = Full()
+    rl: Plan = Plan()
 
     test_data: list[str] | None = None
     """What the closing figures are measured on; by default, `data`."""
@@ -103,7 +105,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
             raise DataError(f"The recipe {path} cannot be read as UTF-8 TOML: {error}") from error
         for assignment in assignments:
             for name, value in _parse(assignment).items():
-                table = name in ("lora", "full") and all(
+                table = name in ("lora", "full", "rl") and all(
                     isinstance(given, dict) for given in (value, fields.get(name))
                 )
                 fields[name] = fields[name] | value if table else value
@@ -118,6 +120,8 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
 def _parse(assignment: str) -> dict[str, Any]:
     """A line of TOML, in which text needs no quotes, since a shell would take them off."""
     name, equals, value = assignment.partition("=")
+    if name.strip().startswith("rl.mix."):  # one share alone would be the whole mix
+        raise DataError("Set every share at once, as in rl.mix={contradictory=0.1, helpful=0.9}.")
     for line in (assignment, f"{name}{equals}{json.dumps(value, ensure_ascii=False)}"):
         with suppress(tomllib.TOMLDecodeError):
             return tomllib.loads(line)

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from robust_rag.data import sources
 from robust_rag.data.record import Record
 from robust_rag.data.selection import usable
 from robust_rag.errors import AdapterError, DataError
+from robust_rag.evaluate.processes import Team
 from robust_rag.journal import digest
 from robust_rag.model.fingerprint import Fingerprint
 from robust_rag.model.language_model import LanguageModel
@@ -36,15 +37,16 @@ class Run:
     work: Path
     """For finished pieces of work on this model."""
 
-    def config(self, kind: str) -> BaseConfig:
+    def config(self, kind: str, *, by_rl: bool = False) -> BaseConfig:
         model = self.model.model
         judge_data = self.recipe.calibrated_on if kind in ("grft", "judge") else {}
+        recipe = self.recipe.model_dump(mode="json", exclude=None if by_rl else {"rl"})
         return BaseConfig(
             kind=kind,
             base_model=self.recipe.model,
             revision=getattr(model.config, "_commit_hash", None) or self.recipe.revision,
             fingerprint=Fingerprint.of(model),
-            recipe=self.recipe.model_dump() | {"judge_data": judge_data},
+            recipe=recipe | {"judge_data": judge_data},
         )
 
 
@@ -57,8 +59,10 @@ def started(
     work: Path | None,
     tunes_all: bool = False,
     judged: bool = False,
+    team: Team | None = None,
 ) -> Iterator[Run]:
     """Work waits in `out` until the run succeeds, or stays for good in `work`."""
+    first = team is None or team.first
     require_free(out, overwrite=overwrite)
     if Path(recipe.model).expanduser().resolve() == out.resolve():
         raise AdapterError(f"{out} is the model that is to be trained. Name another folder.")
@@ -69,13 +73,13 @@ def started(
     index = Index(recipe.index) if recipe.index else None
     (own := out / WORK_FOLDER).mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(own / "lock").acquire(blocking=False)
+        lock = FileLock(own / "lock").acquire(blocking=False) if first else nullcontext()
     except Timeout as error:
         raise AdapterError(f"Another run is training into {out}.") from error
     with lock:
         model = load_model(
             recipe.model,
-            device=recipe.device,
+            device=team.device if team else recipe.device,
             # Small updates vanish when they are added to 16-bit weights.
             dtype="float32" if tunes_all else recipe.dtype,
             revision=recipe.revision,
@@ -84,7 +88,8 @@ def started(
         identity = digest(asdict(Fingerprint.of(model.model)), str(model.model.dtype))
         (folder := (work or own) / identity[:16]).mkdir(parents=True, exist_ok=True)
         yield Run(recipe, model, Encoder(recipe.embedder), index, records, folder)
-    shutil.rmtree(own)
+    if first:
+        shutil.rmtree(own)
 
 
 def _require_training_rows(name: str, records: Sequence[Record]) -> None:

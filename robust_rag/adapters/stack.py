@@ -1,0 +1,55 @@
+"""The adapters that a caller names: weights that change the model, and weights for its judge."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from robust_rag.adapters import folder, loreft_store, store, tuned
+from robust_rag.errors import AdapterError
+from robust_rag.model.language_model import LanguageModel
+
+Name = str | os.PathLike[str]
+
+
+def names_bundled_rl(name: Name) -> bool:
+    """An adapter that the user has trained into a folder named "rl" comes first."""
+    return name == "rl" and not Path("rl", folder.CONFIG_FILE).exists()
+
+
+class Stack:
+    """At most one adapter of each sort, read and checked as far as can be without the model."""
+
+    def __init__(self, names: Sequence[Name]) -> None:
+        paths = [folder.locate(n) for n in names if n != "auto" and not names_bundled_rl(n)]
+        configs = [(path, folder.read_config(path, folder.BaseConfig)) for path in paths]
+        judges = [path for path, config in configs if config.kind in store.KINDS]
+        self._changes = [pair for pair in configs if pair[0] not in judges]
+        self._auto = "auto" in names
+        self._rl = any(map(names_bundled_rl, names))
+        if len(judges) + self._auto > 1 or len(self._changes) + self._rl > 1:
+            raise AdapterError(
+                f"The adapters {', '.join(map(str, names))} do not go together. A list takes "
+                "one that changes the model, such as 'rl', and one for the judge, such as 'auto'."
+            )
+        self._chosen = store.load_any(judges[0]) if judges else None
+        loreft = (path for path, config in self._changes if config.kind == "loreft")
+        self.edits = next(map(loreft_store.load, loreft), None)
+
+    def require_judging(self) -> None:
+        for path, config in self._changes:
+            if not config.by_rl:  # the others reply in words of their own, which the judge misreads
+                raise AdapterError(
+                    f"{path} holds {config.kind} weights, which have no gate. Pass method='plain' "
+                    "with them."
+                )
+
+    def judging(self, base: LanguageModel) -> store.Weights | None:
+        return store.for_model(base, self._chosen) if self._chosen or self._auto else None
+
+    def tuned(self, base: LanguageModel) -> LanguageModel:
+        if self.edits:
+            self.edits.config.require_base(base)
+            return base
+        if self._rl:
+            return tuned.load(store.bundled_rl(base), base)
+        return tuned.load(self._changes[0][0], base) if self._changes else base

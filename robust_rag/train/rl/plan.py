@@ -1,0 +1,74 @@
+"""The `[rl]` table of a recipe."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
+
+from robust_rag.data.scenario import Scenario
+
+Weight = Annotated[FiniteFloat, Field(ge=0)]
+
+
+class Plan(BaseModel, frozen=True, extra="forbid"):
+    """PK is a reply without the context, CK one with it, and RPK a PK reply scored with it."""
+
+    method: Literal["knowledgeable-r1", "grpo"] = "knowledgeable-r1"
+    """GRPO spends the PK rollouts on CK too, and has the local advantage alone."""
+    reward: Literal["exact-match", "multi-hop"] = "exact-match"
+    mix: dict[Scenario, Weight] = {
+        Scenario.CONTRADICTORY: 0.35,
+        Scenario.DISTRACTED: 0.1,
+        Scenario.MATCHED: 0.05,
+        Scenario.HELPFUL: 0.5,
+    }
+    """How often each scenario is drawn."""
+    instructed: float = Field(default=0.7, ge=0, le=1)
+    """The share of prompts with context that ask for a few words. Users' own seldom do."""
+
+    steps: int = Field(default=90, ge=1)
+    questions: int = Field(default=4, ge=1)
+    """In a step, over all processes."""
+    pk_rollouts: int = Field(default=6, ge=2)
+    ck_rollouts: int = Field(default=6, ge=2)
+    """Each is scored against the others, so one is too few."""
+    max_tokens: int = Field(default=12, ge=1)
+    temperature: FiniteFloat = Field(default=1.0, gt=0)
+
+    pk_weight: Weight = 1.0
+    ck_weight: Weight = 1.0
+    rpk_weight: Weight = 1.0
+    """The three λ."""
+    beta: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Scales RPK's negative advantages. By default it adapts at each step."""
+    global_advantage: bool = True
+    """Whether CK is also ranked against RPK."""
+    clip: float = Field(default=0.2, gt=0, lt=1)
+    """ε."""
+    updates: int = Field(default=1, ge=1)
+    """On each step's rollouts. The first is never clipped."""
+    learning_rate: FiniteFloat = Field(default=3e-4, gt=0)
+
+    weights: Literal["lora", "full"] = "lora"
+    rank: int = Field(default=8, ge=1)
+    alpha: int = Field(default=16, ge=1)
+    layers: int | None = Field(default=None, ge=1)
+    """How many of the top layers get LoRA; by default, half."""
+
+    checkpoint_every: int = Field(default=5, ge=1)
+    trackers: list[str] = []
+    """Names for accelerate's `log_with`."""
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if not any(self.mix.values()):
+            raise ValueError("mix needs a scenario with a share above 0")
+        if not self.ck_weight and (self.method == "grpo" or not self.pk_weight + self.rpk_weight):
+            raise ValueError("every objective has the weight 0")
+        return self
+
+    @property
+    def rollouts(self) -> tuple[int, int]:
+        """PK's and CK's, for one question."""
+        if self.method == "grpo":
+            return 0, self.pk_rollouts + self.ck_rollouts
+        return self.pk_rollouts, self.ck_rollouts

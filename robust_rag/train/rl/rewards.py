@@ -1,0 +1,30 @@
+"""Rewards: plain functions of a reply and the accepted wordings of the right answer."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from robust_rag.judge.matching import exactly, words
+
+Reward = Callable[[str, Sequence[str]], float]
+
+_FEW_WORDS = 8
+
+
+def exact_match(reply: str, answers: Sequence[str]) -> float:
+    return float(exactly(reply, answers))
+
+
+def f1(reply: str, answers: Sequence[str]) -> float:
+    """Of the reply's words, against the nearest answer's."""
+    said = Counter(words(reply))
+    wanted = (Counter(words(answer)) for answer in answers)
+    return max(2 * (said & own).total() / max(said.total() + own.total(), 1) for own in wanted)
+
+
+def multi_hop(reply: str, answers: Sequence[str]) -> float:
+    """0.45 exact match + 0.45 F1 + 0.1 for the format, which is a few words on one line."""
+    formed = 0 < len(words(reply)) <= _FEW_WORDS and "\n" not in reply.strip()
+    return 0.45 * exact_match(reply, answers) + 0.45 * f1(reply, answers) + 0.1 * formed
+
+
+REWARDS: dict[str, Reward] = {"exact-match": exact_match, "multi-hop": multi_hop}

@@ -1,0 +1,88 @@
+"""Log-probabilities of replies, with gradients.
+
+A prompt is read once, with all of its replies as branches. Layers that do not train have read it
+already, for the sampling, and run on the replies alone.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from robust_rag.model.cache import KVCache
+from robust_rag.model.network import Network, Segment
+from robust_rag.model.tap import Tap
+from robust_rag.train.rl.credit import Lesson
+from robust_rag.train.rl.rollouts import Reply
+
+_TOKENS_PER_PASS = 384  # bounds the activations that wait for a backward pass
+
+
+def passes(lessons: Sequence[Lesson]) -> Iterator[list[Lesson]]:
+    batch: list[Lesson] = []
+    for lesson in lessons:
+        if batch and sum(len(each.prompt.tokens) for each in (*batch, lesson)) > _TOKENS_PER_PASS:
+            yield batch
+            batch = []
+        batch.append(lesson)
+    if batch:
+        yield batch
+
+
+class Scored:
+    """The lessons of one pass, ready to be scored after each update."""
+
+    def __init__(self, lessons: Sequence[Lesson], sampler: Network, frozen_layers: int) -> None:
+        self.lessons, self._frozen = lessons, frozen_layers
+        self._segments = [_segment(lesson) for lesson in lessons]
+        if frozen_layers:
+            self._segments = list(self._above_frozen(sampler))
+
+    def logprobs(self, network: Network, temperature: float) -> Tensor:
+        """Of each token of each term, end to end."""
+        segments = [replace(segment, cache=KVCache()) for segment in self._segments]
+        logits = network(segments, range(self._frozen, network.depth)) / temperature
+        rows: list[int] = []
+        tokens: list[int] = []
+        first = 0  # the row that follows the prompt
+        for lesson, segment in zip(self.lessons, segments, strict=True):
+            ends = accumulate(segment.branches, initial=first + 1)
+            starts: dict[Reply, int] = dict(zip(lesson.replies, ends, strict=False))
+            for term in lesson.terms:
+                rows += [
+                    first,
+                    *range(starts[term.reply], starts[term.reply] + len(term.reply) - 1),
+                ]
+                tokens += term.reply
+            first += segment.logits
+        return logits[rows, tokens] - logits.logsumexp(1)[rows]
+
+    @torch.no_grad()
+    def _above_frozen(self, sampler: Network) -> Iterator[Segment]:
+        last, taps = self._frozen - 1, [Tap() for _ in self.lessons]
+        replies = []
+        for lesson, segment, tap in zip(self.lessons, self._segments, taps, strict=True):
+            cache, length = lesson.prompt.cache, len(lesson.prompt.tokens) - 1
+            assert cache
+            rest = segment.tokens[length:]  # never empty, as it has the prompt's last token
+            replies.append(Segment(rest, cache.fork(length), 0, {last: tap}, segment.branches))
+        sampler(replies, range(self._frozen))
+        for lesson, segment, tap in zip(self.lessons, self._segments, taps, strict=True):
+            assert lesson.prompt.states is not None
+            states = torch.cat([lesson.prompt.states[:-1], tap.states()])
+            yield replace(segment, hooks={last: partial(_instead, states)})
+
+
+def _instead(states: Tensor, hidden: Tensor, start: int) -> Tensor:
+    return states.to(hidden)
+
+
+def _segment(lesson: Lesson) -> Segment:
+    """A reply's last token is only predicted, and never read."""
+    branches = [reply[:-1] for reply in lesson.replies]
+    tokens = [*lesson.prompt.tokens, *(token for branch in branches for token in branch)]
+    sizes = [len(branch) for branch in branches]
+    return Segment(tokens, KVCache(), logits=1 + sum(sizes), branches=sizes)

@@ -1,0 +1,144 @@
+"""One step of Knowledgeable-R1: rollouts, rewards, advantages, and the updates.
+
+    J = λ_pk J_PK + λ_ck J_CK + λ_rpk J_RPK, each a mean over rollouts of a mean over tokens.
+
+Where the paper is silent this follows the authors' code: z-scores by the sample's standard
+deviation, RPK's ratio under the prompt with context on both sides, and no KL term. It departs from
+that code in giving PK the local advantage alone, as the paper says.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import torch
+
+from robust_rag.errors import DataError
+from robust_rag.evaluate.processes import Team
+from robust_rag.journal import digest
+from robust_rag.model.loop import Program, together
+from robust_rag.train.rl import maths
+from robust_rag.train.rl.credit import Group, Lesson, Term, lessons
+from robust_rag.train.rl.plan import Plan
+from robust_rag.train.rl.policy import Policy
+from robust_rag.train.rl.problems import Problem
+from robust_rag.train.rl.rewards import Reward
+from robust_rag.train.rl.rollouts import Read, Reply, Sampler
+from robust_rag.train.rl.scoring import Scored, passes
+
+_WARM_UP_STEPS = 4
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class _Result:
+    """What the other processes are told of a question."""
+
+    true_context: bool
+    pk: list[float]
+    ck: list[float]
+    pk_lengths: list[int]
+    ck_lengths: list[int]
+
+
+class Stepper:
+    def __init__(self, policy: Policy, plan: Plan, reward: Reward, seed: int, team: Team) -> None:
+        self._policy, self._plan, self._reward = policy, plan, reward
+        self._seed, self._team = seed, team
+        self._sampler = Sampler(
+            policy.sampler, policy.frozen_layers, plan.max_tokens, plan.temperature
+        )
+        self.optimizer = torch.optim.Adam(policy.weights)
+
+    def __call__(self, step: int, problems: Sequence[Problem]) -> Figures:
+        """`problems` are the whole step's. Each process takes its share."""
+        plan, mine = self._plan, self._team.share(list(enumerate(problems)))
+        model = self._policy.sampler
+        [preamble] = model.run([self._sampler.preamble()])
+        groups = list(model.run(self._roll_out(p, (step, at), preamble) for at, p in mine))
+
+        own = [self._result(p, group) for (_, p), group in zip(mine, groups, strict=True)]
+        results = self._team.gather(own)
+        beta = plan.beta
+        if beta is None:
+            beta = maths.adaptive_beta([maths.advantages(r.pk, r.ck) for r in results])
+        taught = [
+            lessons(group, maths.advantages(result.pk, result.ck), beta, plan)
+            for group, result in zip(groups, own, strict=True)
+        ]
+
+        self.optimizer.param_groups[0]["lr"] = plan.learning_rate * min(
+            (step + 1) / _WARM_UP_STEPS, 1
+        )
+        figures = _figures(results, beta)
+        figures["skipped"] = fmean(self._team.gather([not some for some in taught]))
+        if figures["skipped"] < 1:
+            figures |= self._learn([lesson for some in taught for lesson in some], preamble)
+        return figures
+
+    def _roll_out(self, problem: Problem, place: tuple[int, int], preamble: Read) -> Program[Group]:
+        """Seeded by its place in the run, so it is the same in any process and after a restart."""
+        prompts = problem.without_context, problem.with_context
+        pk, ck = (
+            self._sampler.sample(prompt, n, int(digest(self._seed, place, kind)[:15], 16), preamble)
+            for kind, (prompt, n) in enumerate(zip(prompts, self._plan.rollouts, strict=True))
+        )
+        without, within = yield from together(pk, ck)
+        return Group(*without, *within)
+
+    def _result(self, problem: Problem, group: Group) -> _Result:
+        model = self._policy.sampler
+
+        def reward(reply: Reply) -> float:
+            text = model.tokenizer.decode([t for t in reply if t not in model.end_tokens])
+            if not math.isfinite(value := float(self._reward(text, problem.answers))):
+                raise DataError(f"The reward of the reply {text!r} is {value}.")
+            return value
+
+        pk, ck = (list(map(reward, replies)) for replies in (group.pk, group.ck))
+        return _Result(problem.true_context, pk, ck, [*map(len, group.pk)], [*map(len, group.ck)])
+
+    def _learn(self, taught: Sequence[Lesson], preamble: Read) -> Figures:
+        policy, plan, team = self._policy, self._plan, self._team
+        batches = list(passes(taught))
+        if policy.sharded:  # every process must take part in every pass
+            idle = [Lesson(preamble, [Term((0,), 0.0, 0.0)])]
+            batches += [idle] * (max(team.gather([len(batches)])) - len(batches))
+        scored = [Scored(batch, policy.sampler.network, policy.frozen_layers) for batch in batches]
+        old: dict[Scored, torch.Tensor] = {}
+        clipped: list[bool] = []
+        for _ in range(plan.updates):
+            for batch in scored:
+                new = batch.logprobs(policy.learner, plan.temperature)
+                terms = [term for lesson in batch.lessons for term in lesson.terms]
+                advantage, weight = new.new_tensor(
+                    [(t.advantage, t.weight / len(t.reply)) for t in terms for _ in t.reply]
+                ).T
+                ratio = new, old.setdefault(batch, new.detach()), advantage, plan.clip
+                policy.backward(-(weight * maths.clipped_objective(*ratio)).sum())
+                clipped += maths.is_clipped(*ratio)[weight > 0].tolist()
+            policy.sum_gradients()
+            norm = float(torch.nn.utils.clip_grad_norm_(policy.weights, 1.0))
+            if not math.isfinite(norm):
+                raise DataError(
+                    "Training diverged. Lower rl.learning_rate, or set dtype to float32."
+                )
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+        policy.publish()
+        return {"clipped": fmean(team.gather(clipped)), "gradient_norm": norm}
+
+
+def _figures(results: Sequence[_Result], beta: float) -> Figures:
+    """RPK's reward is PK's, since its replies are."""
+    series: dict[str, Sequence[float]] = {
+        "reward/pk": [x for r in results for x in r.pk],
+        "reward/ck": [x for r in results for x in r.ck],
+        "reward/ck_true_context": [x for r in results if r.true_context for x in r.ck],
+        "reward/ck_other_context": [x for r in results if not r.true_context for x in r.ck],
+        "length/pk": [x for r in results for x in r.pk_lengths],
+        "length/ck": [x for r in results for x in r.ck_lengths],
+        "beta": [beta] if results[0].pk else [],
+    }
+    return {name: fmean(values) for name, values in series.items() if values}

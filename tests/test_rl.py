@@ -1,0 +1,285 @@
+import json
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+import torch
+from peft import PeftModel
+from rl_run import letters
+from safetensors.torch import load_file
+from tiny import FAMILIES, generate, tiny_adapter, tiny_model, tiny_tokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from robust_rag import RobustLLM
+from robust_rag.adapters import store
+from robust_rag.errors import AdapterError, DataError
+from robust_rag.evaluate.processes import Team
+from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.tokens import ChatTokenizer
+from robust_rag.train import merging
+from robust_rag.train.recipe import Recipe
+from robust_rag.train.rl import curves, trainer
+from robust_rag.train.rl.credit import Lesson, Term
+from robust_rag.train.rl.plan import Plan
+from robust_rag.train.rl.policy import Policy
+from robust_rag.train.rl.problems import problems
+from robust_rag.train.rl.rollouts import Sampler
+from robust_rag.train.rl.scoring import Scored
+from robust_rag.train.rl.step import Stepper
+from robust_rag.train.runs import started
+
+TURNS = [{"role": "user", "content": "Who has key 1?"}]
+TOKENIZER = ChatTokenizer(tiny_tokenizer())
+
+
+@pytest.fixture
+def recipe(recipe):
+    """Makes a recipe with changes to its plan."""
+
+    def make(**changes):
+        plan = {"steps": 3, "questions": 3, "max_tokens": 4, "learning_rate": 1e-2, "layers": 2}
+        plan["mix"] = {"correct": 2, "adversarial": 1}
+        update = {"rl": Plan(**plan | changes), "test_known": 0, "test_unknown": 0}
+        return recipe.model_copy(update=update)
+
+    return make
+
+
+def history(folder):
+    return [json.loads(line) for line in (folder / curves.LOG_FILE).read_text().splitlines()]
+
+
+def weights(folder):
+    return load_file(next(folder.glob("*.safetensors")))
+
+
+def sample(policy, prompt, count, max_tokens):
+    sampler = Sampler(policy.sampler, policy.frozen_layers, max_tokens, 1.0)
+    [preamble] = policy.sampler.run([sampler.preamble()])
+    [result] = policy.sampler.run([sampler.sample(prompt, count, 0, preamble)])
+    return result
+
+
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+@pytest.mark.parametrize("kind", ["lora", "full"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_replies_scored_together_have_the_gradients_of_each_alone(family, kind):
+    model = tiny_model(family).bfloat16().float()  # so that it can be packed
+    base = LanguageModel(model, tiny_tokenizer(), frozen=kind == "lora")
+    policy = Policy(base, Plan(weights=kind), 0, Team("cpu"))
+    for weight in policy.weights if kind == "lora" else ():
+        weight.data.normal_(std=0.1)
+    taught = []
+    for text in ("Who has key 1?", "And 22?"):
+        read, replies = sample(policy, TOKENIZER.prompt([{"role": "user", "content": text}]), 3, 5)
+        replies += [replies[0], (257,), replies[1][:2]]
+        taught.append(Lesson(read, [Term(reply, 1, 1) for reply in replies]))
+    scored = Scored(taught, policy.sampler.network, policy.frozen_layers)
+    (ours := scored.logprobs(policy.learner, 1.0)).sum().backward()
+
+    theirs = []
+    for prompt, reply in ((each.prompt, term.reply) for each in taught for term in each.terms):
+        logits = policy.saved(torch.tensor([[*prompt.tokens, *reply[:-1]]])).logits[0]
+        theirs.append(logits[-len(reply) :].log_softmax(1)[range(len(reply)), reply])
+    torch.cat(theirs).sum().backward()
+    torch.testing.assert_close(ours, torch.cat(theirs), atol=2e-4, rtol=1e-3)
+    trained = [weight for weight in policy.saved.parameters() if weight.requires_grad]
+    for own, other in zip(policy.weights, trained, strict=True):
+        assert (own.grad - other.grad).norm() <= 1e-3 * other.grad.norm() + 1e-3
+
+
+def test_samples_follow_the_models_own_distribution():
+    model = tiny_model()
+    model.lm_head.weight.data *= 4  # so that a few replies are common
+    model.generation_config.top_k = 1
+    policy = Policy(LanguageModel(model, tiny_tokenizer()), Plan(), 0, Team("cpu"))
+    _, replies = sample(policy, prompt := TOKENIZER.prompt(TURNS), 1500, 3)
+    assert len(replies) == 1500
+    for reply, count in Counter(replies).most_common(4):
+        logits = model(torch.tensor([[*prompt, *reply[:-1]]])).logits[0, -len(reply) :]
+        chance = logits.softmax(1)[range(len(reply)), reply].prod().item()
+        assert count == pytest.approx(1500 * chance, abs=4 * (1500 * chance) ** 0.5)
+
+
+@pytest.mark.parametrize("changes", [{}, {"method": "grpo"}, {"weights": "full"}])
+def test_reward_rises_and_the_weights_load_here_and_in_the_plain_libraries(
+    changes, recipe, tmp_path
+):
+    chosen = recipe(steps=30, max_tokens=1, pk_rollouts=32, ck_rollouts=32, **changes)
+    chosen = chosen.model_copy(update={"test_unknown": 2})
+    figures = trainer.run(chosen, out := tmp_path / "out", reward=letters)
+    rewards = [step["reward/ck"] for step in history(out)]
+    assert fmean(rewards[-5:]) > fmean(rewards[:5]) + 0.2
+    assert ("beta" in history(out)[0]) == ("method" not in changes)
+    assert "| rl " in figures and (out / curves.PLOT_FILE).stat().st_size
+
+    settings = {"tokenizer": tiny_tokenizer(), "max_tokens": 12}
+    ours = RobustLLM(tiny_model(), adapter=out, **settings).chat(TURNS).text
+    assert ours != RobustLLM(tiny_model(), **settings).chat(TURNS).text
+    if "weights" in changes:
+        theirs = AutoModelForCausalLM.from_pretrained(out)
+    else:
+        theirs = PeftModel.from_pretrained(tiny_model(), out)
+    assert ours == TOKENIZER.decode(generate(theirs, TOKENIZER.prompt(TURNS), 12))
+
+
+def test_lora_on_a_bfloat16_model_trains_in_float32(recipe, tmp_path):
+    chosen = recipe().model_copy(update={"dtype": "bfloat16"})
+    trainer.run(chosen, tmp_path / "out", reward=letters)
+    assert all(w.dtype == torch.float32 and w.any() for w in weights(tmp_path / "out").values())
+
+
+def test_only_later_updates_on_the_same_rollouts_are_clipped(recipe, tmp_path):
+    for updates in (1, 4):
+        trainer.run(recipe(updates=updates), out := tmp_path / str(updates), reward=letters)
+        assert any(step["clipped"] for step in history(out)) == (updates > 1)
+
+
+def test_a_run_killed_midway_resumes_to_the_same_weights(recipe, tmp_path, monkeypatch):
+    chosen = recipe(steps=5, checkpoint_every=2, updates=2)
+    trainer.run(chosen, tmp_path / "whole", reward=letters)
+    steps, take = [], Stepper.__call__
+
+    def counted(self, step, problems):
+        steps.append(step)
+        figures = take(self, step, problems)
+        if steps == [0, 1, 2]:
+            raise KeyboardInterrupt
+        return figures
+
+    monkeypatch.setattr(Stepper, "__call__", counted)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.run(chosen, tmp_path / "cut", reward=letters)
+    trainer.run(chosen, tmp_path / "cut", reward=letters)
+    assert steps == [0, 1, 2, 2, 3, 4] and history(tmp_path / "cut") == history(tmp_path / "whole")
+    torch.testing.assert_close(
+        weights(tmp_path / "cut"), weights(tmp_path / "whole"), atol=0, rtol=0
+    )
+
+
+def test_runs_of_any_length_share_checkpoints_and_spoil_none(recipe, tmp_path, monkeypatch):
+    taken, take = [], Stepper.__call__
+    monkeypatch.setattr(Stepper, "__call__", lambda *a: taken.append(a[1]) or take(*a))
+    for number, steps in enumerate((3, 2, 3, 4)):
+        out = tmp_path / str(number)
+        trainer.run(recipe(steps=steps), out, reward=letters, work=tmp_path / "work")
+    assert taken == [0, 1, 2, 0, 1, 3]
+    assert history(tmp_path / "1") == history(tmp_path / "3")[:2]
+
+
+def test_two_processes_give_the_update_of_one(recipe, tmp_path):
+    recipes = {
+        "lora": recipe(updates=2),
+        "lora-sharded": recipe(updates=2),
+        "full-sharded": recipe(weights="full", learning_rate=1e-3),
+    }
+    for name, chosen in recipes.items():
+        (tmp_path / f"recipe-{name}.json").write_text(chosen.model_dump_json())
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    script = Path(__file__).with_name("rl_run.py")
+    subprocess.run([*launcher, "--local-addr=127.0.0.1", script, tmp_path], check=True, timeout=300)
+
+    start = tiny_model().state_dict()
+    for name, chosen in recipes.items():
+        trainer.run(chosen, alone := tmp_path / f"alone-{name}", reward=letters)
+        for one, two in zip(history(alone), history(tmp_path / name), strict=True):
+            assert two == pytest.approx(one, rel=1e-3)
+        one, two = weights(alone), weights(tmp_path / name)
+        for key, weight in one.items():
+            assert (two[key] - weight).norm() < 1e-2 * (weight - start.get(key, 0)).norm()
+
+
+def test_merged_weights_are_a_plain_model_that_replies_the_same(recipe, tmp_path):
+    trainer.run(recipe(), lora := tmp_path / "lora", reward=letters)
+    trainer.run(recipe(), tmp_path / "at-once", reward=letters, merge=True)
+    merging.run(str(lora), tmp_path / "later")
+    settings = {"tokenizer": tiny_tokenizer(), "max_tokens": 12}
+    text = RobustLLM(tiny_model(), adapter=lora, **settings).chat(TURNS).text
+    for folder in (tmp_path / "at-once", tmp_path / "later"):
+        assert not (folder / "adapter_config.json").exists()
+        tokenizer = ChatTokenizer(AutoTokenizer.from_pretrained(folder))
+        model = AutoModelForCausalLM.from_pretrained(folder)
+        assert tokenizer.decode(generate(model, tokenizer.prompt(TURNS), 12)) == text
+        assert RobustLLM(tiny_model(), adapter=folder, **settings).chat(TURNS).text == text
+    with pytest.raises(AdapterError, match="adapter itself"):
+        merging.run(str(lora), lora, overwrite=True)
+
+
+def test_rl_weights_are_found_by_name_and_stack_with_the_judges(recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "BUNDLED", bundled := tmp_path / "bundled")
+    monkeypatch.chdir(tmp_path)
+
+    def ask(adapter):
+        llm = RobustLLM(tiny_model(), adapter=adapter, tokenizer=tiny_tokenizer(), max_tokens=12)
+        return llm.chat(TURNS).text, llm.answer("Who has key 1?", "Bax has key 1.").gate is not None
+
+    with pytest.raises(AdapterError, match="No RL weights are bundled"):
+        ask("rl")
+    trainer.run(recipe(), bundled / "a-rl", reward=letters)
+    store.save(tiny_adapter(tiny_model()), "", bundled / "grft")
+    base, tuned = ask(None)[0], ask(bundled / "a-rl")[0]
+    assert base != tuned
+    assert [ask(a) for a in ("auto", "rl")] == [(base, True), (tuned, False)]
+    assert ask(["rl", "auto"]) == ask([bundled / "grft", bundled / "a-rl"]) == (tuned, True)
+    with pytest.raises(AdapterError, match="do not go together"):
+        ask(["rl", bundled / "a-rl"])
+    shutil.copytree(bundled / "grft", "rl")
+    assert ask("rl") == (base, True)
+
+
+def test_a_rare_scenario_comes_in_its_share_and_a_longer_run_begins_alike(recipe, tmp_path):
+    chosen = recipe(mix={"contradictory": 0.01, "helpful": 0.99}, questions=4)
+    with started(chosen, tmp_path / "out", overwrite=False, work=None) as run:
+        long, short = problems(run, 50), problems(run, 5)
+    assert sum(not problem.true_context for step in long for problem in step) == 2
+    assert long[:5] == short
+
+
+def test_figures_reach_a_tracker(recipe, tmp_path, monkeypatch):
+    from accelerate import tracking
+
+    logged = []
+
+    class Tracker(tracking.GeneralTracker):
+        name, requires_logging_directory, tracker = "aim", False, None
+
+        def __init__(self, project):
+            super().__init__()
+
+        def log(self, values, step):
+            logged.append({"step": step} | values)
+
+    monkeypatch.setitem(tracking.LOGGER_TYPE_TO_CLASS, "aim", Tracker)
+    with pytest.raises(DataError, match="'aim', which is not installed"):
+        trainer.run(recipe(trackers=["aim"]), tmp_path / "out")
+    monkeypatch.setattr(tracking, "_available_trackers", [tracking.LoggerType.AIM])
+    trainer.run(recipe(trackers=["aim"]), tmp_path / "out", reward=letters)
+    assert logged == history(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("changes", "reward", "message"),
+    [
+        ({}, lambda *_: 1.0, "Nothing was learned"),
+        ({}, lambda *_: float("nan"), "is nan"),
+        ({"layers": 9}, letters, "rl.layers is 9"),
+        ({"max_tokens": 9000}, letters, "fits the scenario"),
+    ],
+)
+def test_a_run_that_cannot_learn_says_why(changes, reward, message, recipe, tmp_path):
+    with pytest.raises(DataError, match=message):
+        trainer.run(recipe(**changes), tmp_path / "out", reward=reward)
+    assert not list((tmp_path / "out").glob("*.safetensors"))
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["rl.pk_rollouts=1", "rl.beta=2", "rl.mix={helpful=0}", "rl.mix={true=1}", "rl.mix.helpful=1"],
+)
+def test_a_bad_plan_is_refused(change):
+    with pytest.raises(DataError, match=r"Recipe field rl|every share"):
+        Recipe.read(None, [change])
