@@ -36,7 +36,7 @@ step_mixed() {
 }
 
 step_ramdocs() { evaluate 360M ramdocs robust as-given=100; }
-step_hotpotqa() { evaluate 360M hotpotqa robust as-given=100; }
+step_hotpotqa() { evaluate 360M hotpotqa robust as-given=75; }
 
 step_135M() {
     for data in fluent pararel; do
@@ -50,7 +50,6 @@ step_1.7B() {
     local methods=grft,grft-requery,robust
     evaluate 1.7B pararel $methods contradictory=25,distracted=15,matched=20,helpful=30,unanswerable=15
     evaluate 1.7B fluent $methods contradictory=20,distracted=10,matched=15
-    evaluate 1.7B company $methods helpful=10,unanswerable=15
 }
 
 step_report() { python "$(dirname "$0")/judge_report.py" "$out"; }

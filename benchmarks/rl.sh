@@ -24,6 +24,11 @@ evaluate() { # FOLDER DATA METHODS SCENARIOS [PROMPT]
         --max-tokens 24 --timed 0 --out "$out/$1"
 }
 
+step_bundled() {
+    evaluate bundled-fluent fluent rl contradictory=40,helpful=38
+    evaluate bundled-recent recent rl correct=52
+}
+
 step_weights() {
     for seed in 0 1 2; do
         train r1-$seed seed=$seed
@@ -71,7 +76,7 @@ step_judged() {
 
 step_speed() { python "$(dirname "$0")/rl_step.py"; }
 
-(($#)) || set -- weights main fluent five transfer confiqa new_facts mixed judged speed
+(($#)) || set -- bundled weights main fluent five transfer confiqa new_facts mixed judged speed
 for step; do
     "step_$step"
 done

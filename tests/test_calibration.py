@@ -37,7 +37,7 @@ def capitals(recipe, tmp_path, monkeypatch):
     (path := tmp_path / "capitals.jsonl").write_text("\n".join(map(json.dumps, rows)))
     network = scripted.ScriptedNetwork(ChatTokenizer(tiny_tokenizer()))
     network.config = tiny_model().config
-    monkeypatch.setattr(language_model, "Network", lambda _: network)
+    monkeypatch.setattr(language_model, "Network", lambda *_: network)
     local = {f"Is {i} {'Ours' if i % 2 else 'so'}?": bool(i % 2) for i in range(30)}
     monkeypatch.setattr(judge, "labelled_questions", lambda: local)
     update = {"judge_data": {str(path): 80}, "test_known": 0, "test_unknown": 0}

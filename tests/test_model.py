@@ -111,6 +111,19 @@ def test_one_jobs_error_or_cancellation_does_not_reach_another(lm):
     assert len(left.reply) < 8
 
 
+def test_a_job_between_rows_still_takes_up_room(lm, monkeypatch):
+    monkeypatch.setattr("robust_rag.model.loop._MAX_HELD_TOKENS", 5)
+    events = []
+
+    def reads(name):
+        events.append(name)
+        yield from ([lm.row(range(10), 0)], [], [])
+        events.append(name)
+
+    list(lm.run([reads("a"), reads("b")]))
+    assert events == ["a", "a", "b", "b"]
+
+
 def test_a_job_without_rows_takes_turns_and_can_time_out(lm):
     turns = []
 

@@ -81,3 +81,12 @@ def test_with_the_gate_shut_the_reply_is_the_base_models_token_for_token():
     assert answer.gate < 0.5
     assert answer.text == tokenizer.decode(tokens, skip_special_tokens=True)
     assert answer.usage.output_tokens == len(tokens)
+
+
+def test_the_rl_weights_resist_a_false_passage_and_use_a_true_one():
+    core = RobustLLM(adapter="rl", method="plain", max_tokens=16)
+    false, true = core.answer_batch([(QUESTION, FALSE), POLICY])
+    assert "Paris" in false.text and "seven weeks" in true.text.lower()
+    chat = langchain_robust_rag.RobustLLM(core=core).invoke(QUESTION, context=[FALSE])
+    completion = llama_index_robust_rag.RobustLLM(core=core).complete(QUESTION, context=[FALSE])
+    assert chat.text == completion.text == false.text

@@ -23,7 +23,7 @@ let other jobs, a time-out or a cancellation have their turn."""
 
 _PROMPT_TOKENS_PER_STEP = 512  # bounds activations, and how long a stream waits on a newcomer
 _MAX_JOBS = 48
-_MAX_HELD_TOKENS = 16_384  # no job joins while the running rows hold more, which bounds the caches
+_MAX_HELD_TOKENS = 16_384  # no job joins while the running jobs hold more, which bounds the caches
 
 
 def together(first: Program[T], second: Program[U]) -> Program[tuple[T, U]]:
@@ -49,6 +49,8 @@ class Job(Generic[T]):
         self.future: Future[T] = Future()
         self.future.set_running_or_notify_cancel()
         self.rows: list[Work] = []
+        self.held = 0
+        """The most tokens that its rows have had at once. Between rows it may keep their caches."""
         self._program = program
         self._timeout = timeout
         self._started = time.monotonic()
@@ -77,6 +79,7 @@ class Job(Generic[T]):
             self.future.set_result(end.value)
         except Exception as error:
             self.fail(error)
+        self.held = max(self.held, sum(len(row.prompt) + len(row.reply) for row in self.rows))
 
     def fail(self, error: BaseException) -> None:
         self.rows = []
@@ -164,5 +167,5 @@ class Loop:
 
 
 def _has_room(running: Sequence[Job[Any]]) -> bool:
-    held = sum(len(row.prompt) + len(row.reply) for job in running for row in job.rows)
+    held = sum(job.held for job in running if not job.future.done())
     return len(running) < _MAX_JOBS and held < _MAX_HELD_TOKENS
