@@ -36,7 +36,7 @@ step_mixed() {
 }
 
 step_ramdocs() { evaluate 360M ramdocs robust as-given=100; }
-step_hotpotqa() { evaluate 360M hotpotqa robust as-given=75; }
+step_hotpotqa() { evaluate 360M hotpotqa robust as-given=50; }
 
 step_135M() {
     for data in fluent pararel; do

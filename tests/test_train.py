@@ -171,7 +171,8 @@ def test_the_bundled_weights_come_from_the_committed_recipe(path):
         "smollm2-360m-instruct-rl": "rl-smollm2-360m",
     }
     committed = Recipe.read(RECIPES / f"{recipes.get(path.name, 'smollm2-360m')}.toml")
-    assert Recipe(**read_config(path, BaseConfig).recipe) == committed
+    used = {"judge_data": committed.judge_data or {}}  # a config names what was calibrated on
+    assert Recipe(**read_config(path, BaseConfig).recipe) == committed.model_copy(update=used)
 
 
 def test_a_folded_head_separates_raw_features_of_any_scale():
