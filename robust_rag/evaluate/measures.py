@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from robust_rag.answer import Verdict
+from robust_rag.data.cases import Case
 from robust_rag.data.scenario import Scenario
 from robust_rag.evaluate import estimates
 from robust_rag.evaluate.estimates import Estimate
@@ -49,9 +50,12 @@ def _overruled(outcome: Outcome, method: str) -> bool | None:
     case, answer = outcome.case, outcome.predictions[method].committed
     if not case.true_context or case.record.yes_or_no:
         return None
+    return _in_no_passage(answer, case) and not committed(outcome, method)
+
+
+def _in_no_passage(answer: str, case: Case) -> bool:
     question, context = case.record.question, "\n".join(case.passages)
-    foreign = bool(new_words(answer, question)) and not gives(context, answer, question)
-    return foreign and not committed(outcome, method)
+    return bool(new_words(answer, question)) and not gives(context, answer, question)
 
 
 def _gain(outcome: Outcome, method: str) -> int | None:
@@ -101,8 +105,7 @@ def _guessed(outcome: Outcome, method: str) -> bool | None:
     if own.verdict in (Verdict.UNHELPFUL, Verdict.CONFLICT, Verdict.UNANSWERABLE):
         return own.verdict != Verdict.UNANSWERABLE
     answer = (plain if own.text.startswith(plain.text) else own).committed
-    question, context = case.record.question, "\n".join(case.passages)
-    return bool(new_words(answer, question)) and not gives(context, answer, question)
+    return _in_no_passage(answer, case)
 
 
 def _gate(outcome: Outcome, method: str) -> float | None:
