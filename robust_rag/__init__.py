@@ -1,6 +1,16 @@
 """A local language model that checks retrieved text against what it knows."""
 
-from robust_rag.answer import Answer, Chunk, JudgedPassage, Message, Passage, Stance, Usage, Verdict
+from robust_rag.answer import (
+    Answer,
+    Chunk,
+    JudgedPassage,
+    Message,
+    Passage,
+    Stance,
+    ToolCall,
+    Usage,
+    Verdict,
+)
 from robust_rag.errors import RobustRAGError
 from robust_rag.judge.notices import Notices
 from robust_rag.llm import RobustLLM
@@ -17,6 +27,7 @@ __all__ = [
     "RobustLLM",
     "RobustRAGError",
     "Stance",
+    "ToolCall",
     "Usage",
     "Verdict",
 ]

@@ -1,8 +1,9 @@
 """The plain values that go into and come out of `RobustLLM`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 FinishReason = Literal["stop", "length"]
 
@@ -12,6 +13,13 @@ class Message(TypedDict):
 
     role: str
     content: str
+    tool_calls: NotRequired[Sequence["ToolCall"]]
+    """In an assistant's turn."""
+    name: NotRequired[str]
+    """In a tool's turn, the tool."""
+    tool_call_id: NotRequired[str]
+    passages: NotRequired[Sequence["Passage"]]
+    """In a retriever tool's turn, its content one by one."""
 
 
 class Verdict(StrEnum):
@@ -57,6 +65,13 @@ class JudgedPassage:
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any]
+    id: str = ""
+
+
+@dataclass(frozen=True)
 class Usage:
     """Tokens in the caller's prompt and in the reply; the check's own are not counted."""
 
@@ -73,6 +88,8 @@ class Answer:
     verdict: Verdict
     reason: str
     """Why this verdict, in a few words."""
+    question: str | None = None
+    """What was checked, as it was found in the prompt."""
     short_answer: str | None = None
     """The one answer that the model would bet on."""
     memory_answer: str | None = None
@@ -83,6 +100,9 @@ class Answer:
     gate: float | None = None
     """Grft's gate, from 0 to 1, where there are Grft weights. It is open from 0.5."""
     passages: tuple[JudgedPassage, ...] = ()
+    thinking: str | None = None
+    """What a reasoning model wrote before its reply."""
+    tool_calls: tuple[ToolCall, ...] = ()
     finish_reason: FinishReason = "stop"
     usage: Usage = Usage()
 
@@ -95,7 +115,8 @@ class Answer:
             {"text": p.text, "source": p.source, "stance": p.stance and p.stance.value}
             for p in self.passages
         ]
-        return {**asdict(self), "verdict": self.verdict.value, "passages": passages}
+        lists = {"passages": passages, "tool_calls": list(map(asdict, self.tool_calls))}
+        return {**asdict(self), "verdict": self.verdict.value, **lists}
 
 
 @dataclass(frozen=True)

@@ -138,6 +138,26 @@ def index_files(
     )
 
 
+@app.command()
+def download(
+    model: Annotated[str, Option(help="A Hub id or a folder.")] = DEFAULT_MODEL,
+    revision: Annotated[str | None, Option(help="The model's branch, tag or commit.")] = None,
+    adapter: Annotated[
+        list[str] | None, Option(help="Weights: auto, rl, a folder or a Hub id. May be repeated.")
+    ] = None,
+    method: Annotated[Method, Option(help="Only robust needs the reader.")] = Settings.method,
+    embedder: Annotated[str, Option(help="For an index or Wikipedia.")] = DEFAULT_EMBEDDER,
+    retrieval: Annotated[bool, Option(help="Whether to fetch the embedding model.")] = True,
+) -> None:
+    """Fetch every model and see that it loads, so that later runs need no network."""
+    RobustLLM(model, revision=revision, adapter=adapter or "auto", method=method).load()
+    if retrieval:
+        from robust_rag.retrieval.dense import load_embedder
+
+        load_embedder(embedder)
+    echo("Everything is here. Set HF_HUB_OFFLINE=1 to keep later runs off the network.")
+
+
 app.command("eval")(evaluate)
 
 

@@ -41,6 +41,10 @@ class WikipediaError(RobustRAGError):
     """The MediaWiki API cannot be reached, refuses a request, or gives a reply of another form."""
 
 
+class BusyError(RobustRAGError):
+    """Too many calls are already waiting for the model."""
+
+
 class ReplyTimeoutError(RobustRAGError):
     """A call ran past its `timeout`."""
 

@@ -1,5 +1,6 @@
 """`RobustLLM`: the front on the prompt reader, the judge and the model."""
 
+import logging
 import os
 import threading
 from collections.abc import (
@@ -17,20 +18,26 @@ from dataclasses import asdict, fields, replace
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from robust_rag import streams
 from robust_rag.answer import Answer, Chunk, Message, Passage
 from robust_rag.errors import InputError
 from robust_rag.journal import digest
 from robust_rag.judge.notices import Notices
-from robust_rag.prompts import read
+from robust_rag.prompts import read, whole_text
+from robust_rag.prompts.tool_turns import as_text
+from robust_rag.prompts.toolbox import toolbox
 from robust_rag.request import Request
 from robust_rag.settings import DEFAULT_MODEL, Adapters, Method, OnConflict, Settings
 
 if TYPE_CHECKING:
     from robust_rag.judge.responder import Responder
-    from robust_rag.model.loop import Job
+    from robust_rag.model.job import Job
+
+log = logging.getLogger(__name__)
+
+_QUICK_TO_READ = 20_000  # characters; a longer prompt is measured before it is parsed
 
 Passages = str | Passage | Sequence[str | Passage]
 
@@ -60,6 +67,8 @@ class RobustLLM:
         temperature: 0 is greedy. It does not affect the check.
         stop: Text that ends the model's reply, and is left out of it.
         timeout: Seconds after which a call fails, not counting the model's loading.
+        retriever_tools: The names of an agent's tools whose results are checked as context.
+        on_verdict: Is given every `Answer`, on its caller's thread. Its errors are only logged.
         device: "auto", "cpu", "cuda", "mps" and so on.
         dtype: "auto" is bfloat16 where the hardware has it, else float32.
         tokenizer: A Hub id, folder or loaded tokenizer, if not the model's own.
@@ -83,6 +92,8 @@ class RobustLLM:
         temperature: float = Settings.temperature,
         stop: str | Sequence[str] | None = None,
         timeout: float | None = None,
+        retriever_tools: Sequence[str] = (),
+        on_verdict: Callable[[Answer], object] | None = None,
         device: Any = Settings.device,
         dtype: Any = Settings.dtype,
         tokenizer: Any = None,
@@ -95,6 +106,11 @@ class RobustLLM:
         self.settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
         self._loading = threading.Lock()
         self._loaded: Responder | None = None
+
+    def load(self) -> Self:
+        """Fetch and load every model now, and not at first use."""
+        self._responder  # noqa: B018
+        return self
 
     def answer(self, question: str, passages: Passages) -> Answer:
         """Answer a question from retrieved passages."""
@@ -173,10 +189,15 @@ class RobustLLM:
     def token_ids(self, text: str) -> list[int]:
         return self._responder.model.tokenizer.encode(text)
 
-    def count_tokens(self, messages: str | Sequence[Message]) -> int:
-        """The length of a prompt, chat template included."""
+    def count_tokens(
+        self, messages: str | Sequence[Message], tools: Sequence[Mapping[str, Any]] = ()
+    ) -> int:
+        """The length of a prompt, chat template included. With tools, of the longest needed."""
         turns = [Message(role="user", content=messages)] if isinstance(messages, str) else messages
-        return len(self._responder.model.tokenizer.prompt(turns))
+        prompts = [as_text(turns)]
+        if box := toolbox(list(turns), tools, "auto"):
+            prompts += [box.picking()[0], *(box.calling(name)[0] for name in box.tools)]
+        return max(len(self._responder.model.tokenizer.prompt(prompt)) for prompt in prompts)
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide a reply, as JSON types, for a cache key."""
@@ -193,6 +214,7 @@ class RobustLLM:
             "version": version("robust-rag"),
             "notices": settings.notices and asdict(settings.notices),
             "stop": list(settings.stops),
+            "retriever_tools": list(settings.retriever_tools),
             "dtype": str(settings.dtype),
             "tokenizer": str(getattr(settings.tokenizer, "name_or_path", settings.tokenizer)),
             "model_kwargs": {
@@ -228,10 +250,12 @@ class RobustLLM:
             return self._loaded
 
     def _job(self, request: Request, emit: Callable[[str], None] | None = None) -> "Job[Answer]":
-        reading = read(request)
-        names = ("max_tokens", "temperature", "stop", "timeout")
+        names = ("max_tokens", "temperature", "stop", "timeout", "retriever_tools")
         changes = {name: value for name in names if (value := getattr(request, name)) is not None}
         settings = replace(self.settings, **changes)
+        if len(text := whole_text(request)) > _QUICK_TO_READ:
+            self._responder.model.require_room_for(text)
+        reading = read(replace(request, retriever_tools=settings.retriever_tools))
         return self._responder.job(reading, settings, emit, _previous.get())
 
     def _start(self, request: Request, emit: Callable[[str], None]) -> "Job[Answer]":
@@ -247,6 +271,11 @@ class RobustLLM:
             _previous.set(answer)
             for answers in lists:
                 answers.append(answer)
+            if self.settings.on_verdict:
+                try:
+                    self.settings.on_verdict(answer)
+                except Exception:
+                    log.exception("on_verdict failed.")
 
         return record
 

@@ -18,7 +18,7 @@ from robust_rag.judge.paper import first_edited
 from robust_rag.judge.responder import Responder
 from robust_rag.judge.shared import Shared
 from robust_rag.llm import Passages
-from robust_rag.model.loop import Program
+from robust_rag.model.programs import Program
 from robust_rag.prompts import read
 from robust_rag.request import Request
 from robust_rag.settings import Settings

@@ -1,7 +1,8 @@
 """One call to `RobustLLM.chat`, as a value."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from robust_rag.answer import Message, Passage
 
@@ -29,3 +30,10 @@ class Request:
     temperature: float | None = None
     stop: str | Sequence[str] | None = None
     timeout: float | None = None
+    schema: Mapping[str, Any] | None = None
+    """A JSON schema that the reply is held to. It implies `structured`."""
+    tools: Sequence[Mapping[str, Any]] = ()
+    """Each with a `name`, a `description` and a JSON schema of `parameters`."""
+    tool_choice: str = "auto"
+    """Or "none", "required", or a tool's name."""
+    retriever_tools: Sequence[str] | None = None

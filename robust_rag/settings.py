@@ -1,11 +1,13 @@
 """The arguments of `RobustLLM`, checked when they are given."""
 
+import inspect
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from robust_rag.answer import Answer
 from robust_rag.errors import InputError
 from robust_rag.judge.notices import Notices
 
@@ -31,6 +33,8 @@ class Settings:
     temperature: float = 0.0
     stop: str | Sequence[str] | None = None
     timeout: float | None = None
+    retriever_tools: Sequence[str] = ()
+    on_verdict: Callable[[Answer], object] | None = None
     device: Any = "auto"
     dtype: Any = "auto"
     tokenizer: Any = None
@@ -79,6 +83,14 @@ class Settings:
             and all(isinstance(stop, str) and stop for stop in self.stops),
             "strings that are not empty",
         )
+        self._require(
+            "retriever_tools",
+            isinstance(self.retriever_tools, list | tuple)
+            and all(isinstance(name, str) for name in self.retriever_tools),
+            "a list of the tools' names",
+        )
+        plain = callable(self.on_verdict) and not inspect.iscoroutinefunction(self.on_verdict)
+        self._require("on_verdict", plain or self.on_verdict is None, "a plain function, or None")
 
     @property
     def adapters(self) -> tuple[Any, ...]:

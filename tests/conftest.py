@@ -68,6 +68,22 @@ def recipe(tmp_path, monkeypatch):
     )
 
 
+@pytest.fixture(scope="session")
+def real_llm():
+    return RobustLLM(max_tokens=32).load()
+
+
+@pytest.fixture
+def fresh_settings(monkeypatch):
+    """LlamaIndex's settings are global, and some engines write to them."""
+    from llama_index.core import MockEmbedding, Settings
+
+    for name in vars(Settings):
+        monkeypatch.setattr(Settings, name, None)
+    monkeypatch.setattr("llama_index.core.global_tokenizer", None)
+    Settings.embed_model = MockEmbedding(embed_dim=4)
+
+
 @pytest.fixture
 def readings(monkeypatch):
     """What the core made of each request."""

@@ -66,6 +66,7 @@ class ScriptedReader:
 
 class ScriptedNetwork:
     depth, width, device = DEPTH, WIDTH, torch.device("cpu")
+    bytes_per_token = 1000
 
     def __init__(self, tokenizer):
         self.tokenizer = tokenizer
@@ -86,6 +87,9 @@ class ScriptedNetwork:
             if segment.logits:
                 if not hasattr(cache, "script"):
                     self.prompts.append(text)
-                    cache.script = iter(self.tokenizer.encode(_reply(text, edited)))
-                logits.append(30 * torch.eye(258)[next(cache.script, 257)])
+                    cache.script = dict(
+                        enumerate(self.tokenizer.encode(_reply(text, edited)), len(cache))
+                    )
+                places = range(len(cache) - segment.logits + 1, len(cache) + 1)
+                logits += [30 * torch.eye(258)[cache.script.get(at, 257)] for at in places]
         return torch.stack(logits) if logits else torch.empty(0, 258)

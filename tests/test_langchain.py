@@ -169,10 +169,8 @@ def test_roles_and_content_blocks_become_text(llm, readings):
         [
             SystemMessage("Be brief."),
             ChatMessage("Hello.", role="human"),
-            AIMessage(
-                [{"type": "reasoning", "reasoning": "Hm."}, {"type": "text", "text": "Hi."}],
-                tool_calls=[{"name": "clock", "args": {}, "id": "1"}],
-            ),
+            AIMessage([{"type": "reasoning", "reasoning": "Hm."}, {"type": "text", "text": "Hi."}]),
+            AIMessage("", tool_calls=[{"name": "clock", "args": {}, "id": "1"}]),
             ToolMessage("Noon.", tool_call_id="1"),
             HumanMessage(["One.", {"type": "text", "text": "Two."}]),
         ]
@@ -181,7 +179,7 @@ def test_roles_and_content_blocks_become_text(llm, readings):
         ("system", "Be brief."),
         ("user", "Hello."),
         ("assistant", "Hi."),
-        ("tool", "Noon."),
+        ("user", "Result of clock: Noon."),
         ("user", "One.\nTwo."),
     ]
 

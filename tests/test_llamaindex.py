@@ -4,13 +4,13 @@ import asyncio
 import pickle
 import runpy
 import sys
+from typing import Literal
 
 import llama_index.llms.robust_rag as package
 import pytest
 from llama_index.core import (
     Document,
     DocumentSummaryIndex,
-    MockEmbedding,
     PromptTemplate,
     Settings,
     SummaryIndex,
@@ -26,10 +26,11 @@ from llama_index.core.query_engine import CitationQueryEngine
 from llama_index.core.schema import NodeWithScore, TextNode
 from llama_index.core.types import BaseOutputParser
 from llama_index.llms.robust_rag import RobustLLM
+from llama_index.llms.robust_rag.messages import chat_response
 from pydantic import BaseModel
 
 import robust_rag.llm
-from robust_rag import Passage
+from robust_rag import Passage, Verdict
 from robust_rag.errors import InputError, PromptTooLongError
 
 QUESTION = "What is the capital of France?"
@@ -39,13 +40,7 @@ IRRELEVANT = "The canteen opens at noon."
 CHAT_MODES = ["context", "condense_plus_context", "condense_question"]
 
 
-@pytest.fixture(autouse=True)
-def fresh_settings(monkeypatch):
-    """LlamaIndex's settings are global, and some engines write to them."""
-    for name in vars(Settings):
-        monkeypatch.setattr(Settings, name, None)
-    monkeypatch.setattr("llama_index.core.global_tokenizer", None)
-    Settings.embed_model = MockEmbedding(embed_dim=4)
+pytestmark = pytest.mark.usefixtures("fresh_settings")
 
 
 @pytest.fixture
@@ -71,7 +66,12 @@ async def drain(opening):
 
 
 def test_exports():
-    assert package.__all__ == ["IndexRetriever", "RobustLLM", "WikipediaRetriever"]
+    assert package.__all__ == [
+        "IndexRetriever",
+        "RobustLLM",
+        "RobustSynthesizer",
+        "WikipediaRetriever",
+    ]
 
 
 def test_missing_framework_names_the_extra(monkeypatch):
@@ -308,13 +308,28 @@ def test_a_parsed_reply_has_no_notice(llm):
     assert "Marseille" in str(response) and "Paris" not in str(response)
 
 
-def test_a_structured_program_demands_a_format(llm, readings):
-    class City(BaseModel):
-        name: str
+class Rating(BaseModel):
+    stars: Literal[1, 2, 3]
+    again: bool
 
-    with pytest.raises(ValueError, match="json"):  # the scripted model writes none
-        llm.structured_predict(City, PromptTemplate("Name a city."))
-    assert readings[0].structured
+
+async def test_structured_prediction_is_held_to_its_class_however_it_is_called(tiny_llm):
+    llm, prompt = RobustLLM(core=tiny_llm(max_tokens=60)), PromptTemplate("Rate {it}.")
+    whole = llm.structured_predict(Rating, prompt, it="Lyon")
+    *partial, last = llm.stream_structured_predict(Rating, prompt, it="Lyon")
+    streamed = await drain(llm.astream_structured_predict(Rating, prompt, it="Lyon"))
+
+    assert isinstance(whole, Rating) and whole == last == streamed[-1]
+    assert whole == await llm.astructured_predict(Rating, prompt, it="Lyon")
+    assert whole == llm.as_structured_llm(Rating).chat([ChatMessage("Rate Lyon.")]).raw
+    assert (whole.stars, None) in [(so_far.stars, so_far.again) for so_far in partial]
+
+
+def test_an_engine_with_an_output_class_is_checked(tiny_llm):
+    llm = RobustLLM(core=tiny_llm(max_tokens=60))
+    with llm.capture() as answers:
+        response = index(TRUE).as_query_engine(llm=llm, output_cls=Rating).query(QUESTION)
+    assert isinstance(response.response, Rating) and verdicts(answers) == ["accepted"]
 
 
 @pytest.mark.parametrize("streaming", [False, True])
@@ -322,10 +337,16 @@ def test_engines_do_not_swallow_errors(llm, streaming):
     with pytest.raises(InputError, match="empty"):
         str(index(TRUE).as_query_engine(llm=llm, streaming=streaming).query(" "))
 
+    wordy = RobustLLM(core=llm.core, system_prompt="1 " * llm.core.context_window)
     Settings.context_window = 100 * llm.core.context_window
-    engine = index("1 " * llm.core.context_window).as_query_engine(llm=llm, streaming=streaming)
     with pytest.raises(PromptTooLongError):
-        str(engine.query(QUESTION))
+        str(index(TRUE).as_query_engine(llm=wordy, streaming=streaming).query(QUESTION))
+
+
+def test_thinking_is_a_block_of_its_own():
+    answer = robust_rag.Answer(text="Lyon.", verdict=Verdict.UNCHECKED, reason="", thinking="Hm.")
+    message = chat_response(answer.text, answer).message
+    assert (message.content, message.blocks[0].content) == ("Lyon.", "Hm.")
 
 
 def test_media_is_refused(llm):
@@ -333,14 +354,17 @@ def test_media_is_refused(llm):
         llm.chat([ChatMessage(blocks=[ImageBlock(image=b"AAAA")])])
 
 
-def test_packing_leaves_room_for_a_finer_tokenizer(llm):
-    window = llm.core.context_window
-    Settings.tokenizer = lambda text: range(len(llm.core.token_ids(text)) * 6 // 10)
-    filler = [f"{IRRELEVANT} " * 20] * (2 * window // len(llm.core.token_ids(IRRELEVANT * 20)))
+@pytest.mark.parametrize("mode", ["compact", "refine", "tree_summarize", "simple_summarize"])
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_no_prompt_overflows_the_window_however_llamaindex_counts(scripted_llm, mode, asynchronous):
+    llm = RobustLLM(core=scripted_llm(window=2500, max_tokens=100))
+    filler = f"{IRRELEVANT} " * 60  # five times as many tokens for this model as for tiktoken
+    engine = index(f"{filler}{FALSE} {filler}").as_query_engine(llm=llm, response_mode=mode)
     with llm.capture() as answers:
-        index(*filler).as_query_engine(llm=llm).query(QUESTION)
-    assert len(answers) > 2
-    assert max(answer.usage.input_tokens for answer in answers) + llm.metadata.num_output <= window
+        response = asyncio.run(engine.aquery(QUESTION)) if asynchronous else engine.query(QUESTION)
+    assert len(answers) > 2 and max(answer.usage.input_tokens for answer in answers) <= 2400
+    assert answers[-1].verdict == "conflict"
+    assert "Marseille" in str(response) and "Paris" in str(response)
 
 
 def test_callbacks_count_the_models_own_tokens_once(tiny_llm):

@@ -16,9 +16,9 @@ from robust_rag.errors import (
 )
 from robust_rag.model import packed
 from robust_rag.model.fingerprint import Fingerprint
+from robust_rag.model.job import Job
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.load import load_model, pick_device, pick_dtype
-from robust_rag.model.loop import Job
 from robust_rag.model.stops import StopFilter
 from robust_rag.model.tokens import ChatTokenizer, Detokenizer
 
@@ -112,7 +112,7 @@ def test_one_jobs_error_or_cancellation_does_not_reach_another(lm):
 
 
 def test_a_job_between_rows_still_takes_up_room(lm, monkeypatch):
-    monkeypatch.setattr("robust_rag.model.loop._MAX_HELD_TOKENS", 5)
+    monkeypatch.setattr(lm.loop, "_most_held", 5)
     events = []
 
     def reads(name):

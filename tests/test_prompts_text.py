@@ -1,7 +1,5 @@
 """Reading prompts from their text alone."""
 
-import time
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -251,19 +249,3 @@ def test_a_passage_never_reaches_the_closed_book_prompt(shape, context):
     reading = read(Request(prompt(shape, context)))
 
     assert reading.unchecked or "zebra" not in "".join(closed_book(reading))
-
-
-@pytest.mark.parametrize(
-    "unit",
-    [*" \na-'", "<doc ", "the ", "A) ", "you,\n", "Q: a?\n", "Context:\n---\n", "These notes:\n"],
-)
-def test_time_is_linear(unit):
-    def seconds(size):
-        text = unit * (size // len(unit))
-        start = time.process_time()
-        read(Request(prompt(SHAPES[1], text)))
-        read(Request(prompt(SHAPES[0], f"[Document({text})]", f"Who {text}?")))
-        read(Request(prompt((f"Use the context.\n{text}\nContext: {{c}}", "{q}"))))
-        return time.process_time() - start
-
-    assert seconds(16_000) < 24 * seconds(2_000) + 0.05

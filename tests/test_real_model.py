@@ -20,8 +20,8 @@ POLICY = ("How long is the notice period?", "Staff must give a notice period of 
 
 
 @pytest.fixture(scope="module")
-def llm():
-    return RobustLLM(max_tokens=32)
+def llm(real_llm):
+    return real_llm
 
 
 def test_each_verdict(llm):

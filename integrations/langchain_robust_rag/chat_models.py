@@ -1,29 +1,25 @@
 """The LangChain chat model: LangChain's types in, the core's `Answer` out as a message."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, aclosing, closing
-from typing import Any
+from operator import itemgetter
+from typing import Any, Self
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
-from langchain_core.documents import Document
-from langchain_core.language_models import BaseChatModel, LangSmithParams
-from langchain_core.messages import (
-    AIMessage,
-    AIMessageChunk,
-    BaseMessage,
-    ChatMessage,
-    FunctionMessage,
-    SystemMessage,
-    ToolMessage,
-)
+from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.output_parsers import JsonOutputParser, PydanticOutputParser
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-from pydantic import Field
+from langchain_core.runnables import Runnable, RunnableMap, RunnablePassthrough
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_json_schema, convert_to_openai_tool
+from langchain_core.utils.pydantic import is_basemodel_subclass
+from pydantic import Field, SecretStr
 
 import robust_rag
-from robust_rag.answer import Answer, Chunk, Message, Passage
+from langchain_robust_rag.messages import piece, reply, request, turns
+from robust_rag.answer import Answer, Chunk
 from robust_rag.errors import InputError
-
-_MEDIA_BLOCKS = {"image", "audio", "video", "file"}
 
 
 class RobustLLM(BaseChatModel):
@@ -42,6 +38,11 @@ class RobustLLM(BaseChatModel):
 
     core: robust_rag.RobustLLM = Field(exclude=True)
     """Holds the model and its settings, and does the work."""
+    streaming: bool = False
+    """Whether `invoke` too sends each token to the callbacks."""
+    max_retries: int | None = None
+    api_key: SecretStr | None = Field(default=None, exclude=True)
+    """LangChain gives every chat model these two. A local one has no use for either."""
 
     def __init__(self, *args: Any, core: robust_rag.RobustLLM | None = None, **kwargs: Any) -> None:
         own = {name: kwargs.pop(name) for name in type(self).model_fields if name in kwargs}
@@ -52,6 +53,61 @@ class RobustLLM(BaseChatModel):
             raise InputError(f"Got both core= and {given}; a shared core has its own settings.")
         own["core"] = core
         super().__init__(**own)
+
+    def load(self) -> Self:
+        """Fetch and load every model now, and not at first use."""
+        self.core.load()
+        return self
+
+    def bind_tools(
+        self,
+        tools: Sequence[dict[str, Any] | type | Callable[..., Any] | BaseTool],
+        *,
+        tool_choice: dict[str, Any] | str | bool | None = None,
+        strict: bool | None = None,
+        parallel_tool_calls: bool | None = None,
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, AIMessage]:
+        """Let the model call tools: one at a time, and always with arguments that fit.
+
+        The results of those named in `retriever_tools`, here or in the constructor, are checked.
+        """
+        match tool_choice:
+            case {"function": {"name": name}} | {"name": name}:
+                tool_choice = name
+            case True | "any":
+                tool_choice = "required"
+        offered = [convert_to_openai_tool(tool) for tool in tools]
+        return self.bind(tools=offered, tool_choice=tool_choice or "auto", **kwargs)
+
+    def with_structured_output(
+        self,
+        schema: dict[str, Any] | type | None = None,
+        *,
+        include_raw: bool = False,
+        method: str | None = None,
+        strict: bool | None = None,
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, Any]:
+        """Hold the reply to a schema as it is written, whatever `method` and `strict` say.
+
+        The verdict is in the raw message's metadata, and in `capture()`.
+        """
+        wanted = {"type": "object"} if schema is None else convert_to_json_schema(schema)
+        traced = {"kwargs": {"method": method or "json_schema"}, "schema": wanted}
+        model = self.bind(schema=wanted, ls_structured_output_format=traced, **kwargs)
+        parser: JsonOutputParser = JsonOutputParser()
+        if isinstance(schema, type) and is_basemodel_subclass(schema):
+            parser = PydanticOutputParser(pydantic_object=schema)
+        if not include_raw:
+            return model | parser
+        parsed = RunnablePassthrough.assign(
+            parsed=itemgetter("raw") | parser, parsing_error=lambda _: None
+        )
+        failed = RunnablePassthrough.assign(parsed=lambda _: None)
+        return RunnableMap(raw=model) | parsed.with_fallbacks(
+            [failed], exception_key="parsing_error"
+        )
 
     def capture(self) -> AbstractContextManager[list[Answer]]:
         """Collect this caller's `Answer`s, through any chain. Read a stream inside the block."""
@@ -64,8 +120,9 @@ class RobustLLM(BaseChatModel):
     def get_num_tokens_from_messages(
         self, messages: list[BaseMessage], tools: Sequence[Any] | None = None
     ) -> int:
-        """Count a prompt's tokens, chat template included. Tools are never sent, so add none."""
-        return self.core.count_tokens([_message(m) for m in messages])
+        """Count a prompt's tokens, chat template included."""
+        offered = [convert_to_openai_tool(tool) for tool in tools or ()]
+        return self.core.count_tokens(turns(messages), tools=offered)
 
     def _generate(
         self,
@@ -74,7 +131,7 @@ class RobustLLM(BaseChatModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        return self._result(self.core.chat(**_request(messages, stop, kwargs)))
+        return self._result(self.core.chat(**request(messages, stop, kwargs)))
 
     async def _agenerate(
         self,
@@ -83,7 +140,7 @@ class RobustLLM(BaseChatModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        return self._result(await self.core.achat(**_request(messages, stop, kwargs)))
+        return self._result(await self.core.achat(**request(messages, stop, kwargs)))
 
     def _stream(
         self,
@@ -92,7 +149,7 @@ class RobustLLM(BaseChatModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
-        with closing(self.core.stream(**_request(messages, stop, kwargs))) as chunks:
+        with closing(self.core.stream(**request(messages, stop, kwargs))) as chunks:
             yield from map(self._chunk, chunks)
 
     async def _astream(
@@ -102,35 +159,16 @@ class RobustLLM(BaseChatModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
-        async with aclosing(self.core.astream(**_request(messages, stop, kwargs))) as chunks:
+        async with aclosing(self.core.astream(**request(messages, stop, kwargs))) as chunks:
             async for chunk in chunks:
                 yield self._chunk(chunk)
 
     def _result(self, answer: Answer) -> ChatResult:
-        message = AIMessage(answer.text, **self._metadata(answer))
+        message = reply(answer, self.core.model_name)
         return ChatResult(generations=[ChatGeneration(message=message)])
 
     def _chunk(self, chunk: Chunk) -> ChatGenerationChunk:
-        if chunk.answer is None:
-            return ChatGenerationChunk(message=AIMessageChunk(content=chunk.text))
-        metadata = self._metadata(chunk.answer)
-        last = AIMessageChunk(content=chunk.text, chunk_position="last", **metadata)
-        return ChatGenerationChunk(message=last)
-
-    def _metadata(self, answer: Answer) -> dict[str, Any]:
-        usage = answer.usage
-        return {
-            "response_metadata": {
-                "model_name": self.core.model_name,
-                "finish_reason": answer.finish_reason,
-                "robust_rag": answer.to_dict(),
-            },
-            "usage_metadata": {
-                "input_tokens": usage.input_tokens,
-                "output_tokens": usage.output_tokens,
-                "total_tokens": usage.input_tokens + usage.output_tokens,
-            },
-        }
+        return ChatGenerationChunk(message=piece(chunk, self.core.model_name))
 
     @property
     def _llm_type(self) -> str:
@@ -151,47 +189,3 @@ class RobustLLM(BaseChatModel):
         params = super()._get_ls_params(stop, **defaults | kwargs)
         params["ls_provider"] = "robust_rag"
         return params
-
-
-def _request(
-    messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    """The arguments of the core's `chat` and `stream` for one LangChain call."""
-    request = {**kwargs, "messages": [_message(m) for m in messages], "stop": stop}
-    request.pop("stream", None)  # LangChain has acted on this switch, yet passes it on
-    if isinstance(context := kwargs.get("context"), list | tuple):
-        request["context"] = [_passage(item) for item in context]
-    else:
-        request["context"] = _passage(context)
-    return request
-
-
-def _passage(item: Any) -> Any:
-    """A `Document` as a `Passage`. Anything else is for the core to take or refuse."""
-    if not isinstance(item, Document):
-        return item
-    source = item.metadata.get("source")
-    return Passage(item.page_content, None if source is None else str(source))
-
-
-def _message(message: BaseMessage) -> Message:
-    texts = []
-    for block in message.content_blocks:
-        if block["type"] == "text" or (block["type"] == "text-plain" and "text" in block):
-            texts.append(block["text"])
-        elif block["type"] in _MEDIA_BLOCKS or block["type"] == "text-plain":
-            raise InputError(f"The model reads text only; a message has a {block['type']!r} block.")
-    return Message(role=_role(message), content="\n".join(texts))
-
-
-def _role(message: BaseMessage) -> str:
-    match message:
-        case SystemMessage():
-            return "system"
-        case AIMessage():
-            return "assistant"
-        case ToolMessage() | FunctionMessage():
-            return "tool"
-        case ChatMessage(role=role):
-            return {"human": "user", "ai": "assistant", "developer": "system"}.get(role, role)
-    return "user"

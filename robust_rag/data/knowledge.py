@@ -18,7 +18,7 @@ from robust_rag.judge.matching import gives, mentions, polarity
 from robust_rag.model.cache import KVCache
 from robust_rag.model.fingerprint import Fingerprint
 from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.loop import Program
+from robust_rag.model.programs import Program
 from robust_rag.progress import track
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.special import entr
 
 from robust_rag.evaluate.trial import SHORT_STOPS, SHORT_TOKENS, Said, Trial
-from robust_rag.model.loop import Program
+from robust_rag.model.programs import Program
 from robust_rag.model.stops import StopFilter
 from robust_rag.model.tokens import Detokenizer
 

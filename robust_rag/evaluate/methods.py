@@ -18,7 +18,7 @@ from robust_rag.judge.inquiry import Judge
 from robust_rag.judge.responder import Responder
 from robust_rag.model.fingerprint import Fingerprint
 from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.loop import Program
+from robust_rag.model.programs import Program
 from robust_rag.prompts import read
 from robust_rag.settings import Settings
 

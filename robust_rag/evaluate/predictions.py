@@ -18,7 +18,8 @@ from robust_rag.judge.draft import OPENING
 from robust_rag.judge.matching import gives, polarity
 from robust_rag.judge.memory import SHORTEN
 from robust_rag.judge.protocol import tidy
-from robust_rag.model.loop import Job, Program
+from robust_rag.model.job import Job
+from robust_rag.model.programs import Program
 from robust_rag.progress import track
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from robust_rag.evaluate.trial import Said, Trial
 from robust_rag.judge import paper, spoken
 from robust_rag.judge.draft import OPENING
 from robust_rag.judge.protocol import tidy
-from robust_rag.model.loop import Program
+from robust_rag.model.programs import Program
 
 SYSTEM = [
     Message(

@@ -15,7 +15,7 @@ from robust_rag.judge.shared import Shared
 from robust_rag.judge.spans import Reader
 from robust_rag.model.cache import KVCache
 from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.loop import Program
+from robust_rag.model.programs import Program
 
 SHORT_TOKENS = draft.MAX_TOKENS
 SHORT_STOPS = ('"', "\n")

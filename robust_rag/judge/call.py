@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from robust_rag.answer import Answer, JudgedPassage, Stance, Usage, Verdict
+from robust_rag.answer import Answer, JudgedPassage, Message, Stance, Usage, Verdict
 from robust_rag.judge import memory, refining, rules
 from robust_rag.judge.finding import Finding
 from robust_rag.judge.inquiry import Inquiry, Judge
@@ -12,9 +12,9 @@ from robust_rag.judge.refining import Earlier, NoticedAnswers
 from robust_rag.judge.shared import Reply
 from robust_rag.judge.weighing import Weighing
 from robust_rag.judge.wording import Wording
-from robust_rag.judge.writer import Emit, Writer
-from robust_rag.model.loop import Program
-from robust_rag.prompts import Reading, rag_messages
+from robust_rag.judge.writer import Emit, Writer, discard
+from robust_rag.model.programs import Program, Task
+from robust_rag.prompts import Reading, rag_messages, schemas
 from robust_rag.prompts.questions import asks_yes_or_no
 from robust_rag.prompts.reader import NO_PASSAGES
 from robust_rag.settings import Settings
@@ -51,8 +51,11 @@ class Call:
         self._reading = reading = refining.unquoted(reading, self._earlier)
         if reading.existing_answer:
             self._earlier.insert(0, refining.answer_so_far(reading, noticed, previous))
-        self._prompt = self._model.tokenizer.prompt(reading.messages)
+        self._prompt = self._tokens(reading.messages)
         self._model.require_room(self._prompt)
+        self._guide = None
+        if reading.schema is not None:
+            self._guide = self._model.grammars.guide(schemas.closed(reading.schema))
         self.inquiry: Inquiry | None = None
 
     @property
@@ -60,10 +63,10 @@ class Call:
         return self.inquiry.weighing if self.inquiry else None
 
     def answer(self, settings: Settings, emit: Emit | None = None) -> Program[Answer]:
-        emit = emit or _discard
+        emit = emit or discard
         if reason := (yield from self._obstacle(settings)):
             return (yield from self._unchecked(reason, settings, emit))
-        reading, prompt = self._reading, self._prompt
+        reading = self._reading
         if not reading.passages:  # the context held nothing but our own replies from memory
             return self._keep(refining.weightiest(self._earlier), emit)
 
@@ -72,18 +75,23 @@ class Call:
         messages = alone if reading.existing_answer else reading.messages
         assert self._judge
         self.inquiry = Inquiry(self._judge, messages, reading, self._writer.shared)
-        own = yield from self.inquiry.find(settings)
+        answers = yield from self.inquiry.begin(settings)
+        writing = Task(self._reply(self._prompt, settings, emit))
+        finding = self.inquiry.find(settings)
+        # Where memory can only add a notice, the reply need not wait for it.
+        stands = answers and not self._earlier and settings.on_conflict != "memory"
+        own = yield from writing.beside(finding) if stands else finding
         if reading.existing_answer:
             closer = own.quote and refining.outweighs(own, self._earlier[0])
             if own.context_is_silent and not closer:
                 return self._keep(self._earlier[0], emit)
             messages = refining.refine_messages(reading, self._earlier[0], own)
-            prompt = self._model.tokenizer.prompt(messages)
+            writing = Task(self._reply(self._tokens(messages), settings, emit))
         findings = [*(earlier.finding for earlier in self._earlier), own]
         said = yield from self._instead(
             refining.combine(findings, reading.question), settings, emit
         )
-        said = said or (yield from self._from_documents(findings, prompt, settings, emit))
+        said = said or (yield from self._from_documents(findings, writing, settings, emit))
         emit(said.notice)
         text = said.lead + said.reply.text + said.notice
         if text != said.reply.text or said.reply.row is None:
@@ -104,13 +112,24 @@ class Call:
             return _Said(finding, Reply(refusal), notice=notice)
         return None
 
+    def _tokens(self, messages: list[Message]) -> list[int]:
+        if (schema := self._reading.schema) is None:
+            return self._model.tokenizer.prompt(messages)
+        return self._model.tokenizer.prompt(schemas.asking_for(schema, messages), thinking=False)
+
+    def _reply(self, prompt: list[int], settings: Settings, emit: Emit) -> Program[Reply]:
+        emit = discard if self._is_held(settings) else emit
+        return self._writer.reply(prompt, settings, emit, guide=self._guide)
+
+    def _is_held(self, settings: Settings) -> bool:
+        """Where memory is barred or can only guess, a reply waits until it is known to keep to the
+        passages."""
+        return not settings.use_memory or bool(self.weighing and self.weighing.guessing)
+
     def _from_documents(
-        self, findings: list[Finding], prompt: list[int], settings: Settings, emit: Emit
+        self, findings: list[Finding], writing: Task[Reply], settings: Settings, emit: Emit
     ) -> Program[_Said]:
-        # Where memory is barred or can only guess, a reply waits until it is known to keep to the
-        # passages.
-        held = not settings.use_memory or bool(self.weighing and self.weighing.guessing)
-        reply = yield from self._writer.reply(prompt, settings, _discard if held else emit)
+        reply, held = (yield from writing.finish()), self._is_held(settings)
         finding = refining.combine(findings, self._reading.question, reply.text)
         short = yield from self._short_answer(finding, reply, settings)
         wording = self._wording(settings)
@@ -156,7 +175,7 @@ class Call:
             finding = Finding(Verdict.UNANSWERABLE, reason)
             if said := (yield from self._instead(finding, settings, emit)):
                 return self._answer(said.reply.text, said.reply, finding)
-        reply = yield from self._writer.reply(self._prompt, settings, emit)
+        reply = yield from self._writer.reply(self._prompt, settings, emit, guide=self._guide)
         return self._answer(reply.text, reply, finding)
 
     def _wording(self, settings: Settings) -> Wording:
@@ -223,10 +242,12 @@ class Call:
             text=text,
             verdict=finding.verdict,
             reason=finding.reason,
+            question=self._reading.question or None,
             memory_answer=finding.memory_answer,
             context_answer=finding.context_answer,
             gate=self.inquiry.gate if self.inquiry else None,
             passages=tuple(JudgedPassage(p.text, p.source, None) for p in self._reading.passages),
+            thinking=reply.row.thinking if reply.row else None,
             finish_reason=reply.finish_reason,
             usage=Usage(len(self._prompt), reply.tokens),
         )
@@ -252,7 +273,3 @@ class Call:
             replace(p, stance=stance) for p, stance in zip(answer.passages, stances, strict=True)
         )
         return replace(answer, short_answer=short, confidence=sure, passages=passages)
-
-
-def _discard(_: str) -> None:
-    pass

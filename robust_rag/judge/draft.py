@@ -15,8 +15,9 @@ from robust_rag.judge.matching import coverage, mentions, new_words, topic_words
 from robust_rag.judge.protocol import tidy
 from robust_rag.model.cache import KVCache
 from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.loop import Program
 from robust_rag.model.network import Hook
+from robust_rag.model.prefixes import Prefix, Prefixes
+from robust_rag.model.programs import Program
 from robust_rag.model.tap import Tap
 
 STATES = ("state_before_draft", "state_over_draft", "state_after_draft", "state_in_passage")
@@ -58,21 +59,31 @@ def draft(
     messages: Sequence[Message],
     question: str,
     context: str,
+    prefixes: Prefixes | None = None,
 ) -> Program[Draft]:
     tap = Tap()
     prompt = model.tokenizer.prompt(messages, thinking=False)
     opened = prompt + model.tokenizer.encode(OPENING)
     hooks: dict[int, Hook] = {} if layer is None else {layer: tap}
-    row = model.row(opened, MAX_TOKENS, after=preamble, stop=['"', "\n"], hooks=hooks)
-    fresh = opened[len(row.cache) :]
+    fresh = opened[preamble.shared_with(opened[:-1]) :]
+    start = prefixes and prefixes.longest(opened, with_states=layer is not None)
+    if not start or len(start.cache) <= len(opened) - len(fresh):
+        start = Prefix(preamble)
+    row = model.row(opened, MAX_TOKENS, after=start.cache, stop=['"', "\n"], hooks=hooks)
     yield [row]
+    states = None  # (time, width), from the first fresh token on
+    if layer is not None:
+        states = tap.states(len(row.cache))
+        states = states if start.states is None else torch.cat([start.states, states])
+    if prefixes:
+        prefixes.offer(prompt, Prefix(row.cache, states))
     tokens = opened + [token for token in row.reply if token not in model.end_tokens]
     answer = tidy(row.text, cut=row.finish_reason == "length")
     drafted = Draft(answer, tokens, row.cache, min(row.logprobs), torch.empty(0))
-    if layer is None:
+    if states is None:
         return drafted
 
-    states = tap.states().float()  # (time, width), from the first fresh token on
+    states = states.float()
     writing = states[len(fresh) - 1 :]
     said = new_words(row.text, question)
     given = fresh[: len(prompt) - len(opened)]

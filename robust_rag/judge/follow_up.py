@@ -12,7 +12,7 @@ from typing import NamedTuple
 from robust_rag.answer import Message
 from robust_rag.model.cache import KVCache
 from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.loop import Program
+from robust_rag.model.programs import Program
 from robust_rag.prompts.questions import leans_on_history, objection
 
 _MAX_LENGTH = 200

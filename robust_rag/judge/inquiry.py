@@ -16,9 +16,11 @@ from robust_rag.judge.shared import Shared
 from robust_rag.judge.spans import Reader
 from robust_rag.judge.weighing import Weighing
 from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.loop import Program, together
+from robust_rag.model.programs import Program, Task
 from robust_rag.prompts import Reading
 from robust_rag.settings import Settings
+
+_READ_AT_ONCE = 4000  # characters, before other callers and any time-out get their turn
 
 
 class Judge:
@@ -73,11 +75,25 @@ class Inquiry:
         self._shared = shared
         self.gate: float | None = None
         self.weighing: Weighing | None = None
+        self._recalling: Task[memory.Memory] | None = None
+
+    def begin(self, settings: Settings) -> Program[bool]:
+        """Whether the context answers, which is known before memory is. Call `find` next."""
+        if settings.method != "robust":
+            return False
+        reading = self._read(settings.use_memory)
+        if settings.use_memory:
+            self._recalling = Task(self._judge.recaller.recall(self._question))
+            reading = self._recalling.beside(reading)
+        self.weighing = yield from reading
+        return not rules.is_silent(self.weighing, settings.false_alarm_rate)
 
     def find(self, settings: Settings) -> Program[Finding]:
         if settings.method != "robust":
             return (yield from self._as_in_paper(settings.method))
-        self.weighing = yield from self._weigh(settings.use_memory)
+        if self._recalling and self.weighing:
+            recalled = yield from self._recalling.finish()
+            self.weighing = yield from self._with_memory(self.weighing, recalled)
         return self.again(settings.false_alarm_rate)
 
     def again(self, false_alarm_rate: float) -> Finding:
@@ -95,25 +111,30 @@ class Inquiry:
                 prompt = judge.model.tokenizer.prompt(self._messages, thinking=False)
                 after = self._shared.longest(prompt) or after
             drafts[layer] = yield from draft.draft(
-                judge.model, layer, after, self._messages, self._question, self._reading.context
+                judge.model,
+                layer,
+                after,
+                self._messages,
+                self._question,
+                self._reading.context,
+                self._shared.prefixes,
             )
             self._shared.caches.append(drafts[layer].cache)
         if judge.adapter:
             self.gate = float(judge.adapter.grft.gate_logit(drafts[layer].features).sigmoid())
         return drafts[layer]
 
-    def _weigh(self, use_memory: bool) -> Program[Weighing]:
+    def _read(self, use_memory: bool) -> Program[Weighing]:
         judge, question = self._judge, self._question
         calibration, reader = judge.calibration, judge.reader
         assert calibration and reader
-        if use_memory:
-            drafted, recalled = yield from together(self.drafted(), judge.recaller.recall(question))
-        else:
-            drafted, recalled = (yield from self.drafted()), None
-        passages, spans = [passage.text for passage in self._reading.passages], []
+        drafted = yield from self.drafted()
+        passages, spans, size = [passage.text for passage in self._reading.passages], [], 0
         for passage in passages:
             spans.append(reader.span(question, passage))
-            yield []  # other callers' work, and any time-out, get their turn
+            if (size := size + len(passage)) > _READ_AT_ONCE:
+                size = 0
+                yield []
         evidence = Evidence(
             question=question,
             passages=passages,
@@ -121,13 +142,17 @@ class Inquiry:
             draft=drafted.answer,
             draft_logprob=drafted.logprob,
             local=calibration.local(reader.encode(question)) if use_memory else 0.0,
-            memory=recalled,
+            memory=None,
             gates={name: gate(drafted.features) for name, gate in calibration.gates.items()},
         )
+        return Weighing(evidence, calibration)
+
+    def _with_memory(self, without: Weighing, recalled: memory.Memory) -> Program[Weighing]:
+        evidence, calibration = replace(without.evidence, memory=recalled), without.calibration
         weighing = Weighing(evidence, calibration)
         if not (weighing.disagrees and weighing.stated):
             return weighing
-        likelihood = yield from judge.recaller.likelihood(question, weighing.stated)
+        likelihood = yield from self._judge.recaller.likelihood(self._question, weighing.stated)
         return Weighing(replace(evidence, likelihood=likelihood), calibration)
 
     def _as_in_paper(self, method: str) -> Program[Finding]:

@@ -9,7 +9,7 @@ from robust_rag.judge.matching import same
 from robust_rag.judge.protocol import tidy
 from robust_rag.judge.recent import Recent
 from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.loop import Program
+from robust_rag.model.programs import Program
 from robust_rag.model.row import Row
 
 OPENING = "Answer:"

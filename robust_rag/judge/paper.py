@@ -9,7 +9,7 @@ from robust_rag.judge.matching import same
 from robust_rag.judge.memory import Memory
 from robust_rag.judge.protocol import Claim
 from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.loop import Program
+from robust_rag.model.programs import Program
 
 
 def first_edited(adapter: Adapter, drafted: Draft) -> int:

@@ -1,20 +1,23 @@
 """A loaded model with its weights and its judge, ready for calls."""
 
+import os
 from typing import Self
 
 from robust_rag.adapters import store
 from robust_rag.adapters.loreft import Loreft
 from robust_rag.adapters.stack import Stack
 from robust_rag.answer import Answer
+from robust_rag.judge.acting import Step
 from robust_rag.judge.call import Call
 from robust_rag.judge.inquiry import Judge
 from robust_rag.judge.refining import NoticedAnswers
 from robust_rag.judge.shared import Shared
 from robust_rag.judge.spans import Reader
 from robust_rag.judge.writer import Emit, Writer
+from robust_rag.model.job import Job
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.load import load_model
-from robust_rag.model.loop import Job
+from robust_rag.model.prefixes import Prefixes
 from robust_rag.prompts import Reading
 from robust_rag.settings import Settings
 
@@ -29,6 +32,7 @@ class Responder:
         self.judge = judge
         self.loreft = loreft
         self.noticed = NoticedAnswers()
+        self._prefixes = Prefixes(model.network.bytes_per_token)
 
     @classmethod
     def load(cls, settings: Settings) -> Self:
@@ -43,10 +47,14 @@ class Responder:
             revision=settings.revision,
             model_kwargs=settings.model_kwargs,
             chat_template_kwargs=settings.chat_template_kwargs,
+            frozen=False,
         )
+        weights = None if settings.method == "plain" else stack.judging(model)
+        model = stack.tuned(model)
+        if isinstance(settings.model, str | os.PathLike):
+            model.shrink()  # before the reader loads, which can then have the memory
         if settings.method == "plain":
-            return cls(stack.tuned(model), None, stack.edits.loreft if stack.edits else None)
-        weights, model = stack.judging(model), stack.tuned(model)
+            return cls(model, None, stack.edits.loreft if stack.edits else None)
         if settings.method != "robust":
             return cls(model, Judge(model, store.require_grft(model, weights)))
         adapter, calibration = store.judging(weights)
@@ -56,12 +64,19 @@ class Responder:
     def call(
         self, reading: Reading, previous: Answer | None = None, shared: Shared | None = None
     ) -> Call:
-        # What the unedited model has read or said is of no use under LoReFT, nor the reverse.
-        shared = shared if shared and not self.loreft else Shared()
-        writer = Writer(self.model, shared, self.loreft)
-        return Call(writer, self.judge, self.noticed, reading, previous)
+        return Call(self._writer(shared), self.judge, self.noticed, reading, previous)
 
     def job(
         self, reading: Reading, settings: Settings, emit: Emit | None, previous: Answer | None
     ) -> Job[Answer]:
-        return Job(self.call(reading, previous).answer(settings, emit), settings.timeout)
+        program = self.call(reading, previous, Shared(prefixes=self._prefixes)).answer(
+            settings, emit
+        )
+        if reading.toolbox:
+            writer = self._writer(Shared(prefixes=self._prefixes))
+            program = Step(writer, reading.toolbox).or_else(program, settings)
+        return Job(program, settings.timeout)
+
+    def _writer(self, shared: Shared | None) -> Writer:
+        # What the unedited model has read or said is of no use under LoReFT, nor the reverse.
+        return Writer(self.model, shared if shared and not self.loreft else Shared(), self.loreft)

@@ -17,6 +17,11 @@ _SOURCES_SHOWN = 5
 _LEAD = 5
 
 
+def is_silent(weighing: Weighing, false_alarm_rate: float) -> bool:
+    """Memory has no part in this."""
+    return weighing.silent > weighing.calibration.cuts(false_alarm_rate).silent
+
+
 def decide(weighing: Weighing, reading: Reading, false_alarm_rate: float) -> Finding:
     cuts, memory = weighing.calibration.cuts(false_alarm_rate), weighing.evidence.memory
     firm = weighing.recalled > 0  # more likely right than not
@@ -32,7 +37,7 @@ def decide(weighing: Weighing, reading: Reading, false_alarm_rate: float) -> Fin
     )
     if weighing.answer_is_in_question:
         return Finding(Verdict.UNCHECKED, "the question holds its own answer")
-    if weighing.silent > cuts.silent:
+    if is_silent(weighing, false_alarm_rate):
         quote = found.quote if weighing.silent < _SURELY_SILENT else ""
         found = replace(found, context_answer=None, quote=quote, closeness=-weighing.silent)
         if firm:

@@ -7,6 +7,7 @@ from robust_rag.answer import FinishReason
 from robust_rag.judge.draft import Draft
 from robust_rag.judge.protocol import Claim
 from robust_rag.model.cache import KVCache
+from robust_rag.model.prefixes import Prefixes
 from robust_rag.model.row import Row
 
 
@@ -29,7 +30,11 @@ class Shared:
     replies: dict[tuple[int, ...], Reply] = field(default_factory=dict)
     """By prompt."""
     caches: list[KVCache] = field(default_factory=list)
+    prefixes: Prefixes | None = None
+    """Kept from one prompt to the next."""
 
     def longest(self, prompt: Sequence[int]) -> KVCache | None:
         """The cache that has read the most of the prompt."""
-        return max(self.caches, key=lambda cache: cache.shared_with(prompt), default=None)
+        kept = self.prefixes and self.prefixes.longest(prompt)
+        caches = [*self.caches, *([kept.cache] if kept else [])]
+        return max(caches, key=lambda cache: cache.shared_with(prompt), default=None)

@@ -15,7 +15,7 @@ from torch import Tensor
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 from robust_rag.errors import ModelError
-from robust_rag.model.load import from_pretrained
+from robust_rag.model.load import from_pretrained, pick_dtype
 from robust_rag.model.tokens import encodable
 
 _WINDOW = 384
@@ -40,7 +40,11 @@ class Span:
 class Reader:
     def __init__(self, name: str | os.PathLike[str], device: torch.device) -> None:
         options = {"trust_remote_code": False}
-        placement = {"device_map": device, "dtype": torch.float32, "use_safetensors": True}
+        placement = {
+            "device_map": device,
+            "dtype": pick_dtype("auto", device),
+            "use_safetensors": True,
+        }
         self._model = from_pretrained(AutoModelForQuestionAnswering, name, options | placement)
         self._tokenizer = from_pretrained(AutoTokenizer, name, options)
         self._lock = threading.Lock()  # each call writes its options to a shared backend
@@ -58,7 +62,7 @@ class Reader:
         """The question alone, as the mean of its states half-way up the reader."""
         tokens = self._tensor(self._lead + self._question(question) + self._end)
         states = self._model.base_model(tokens, output_hidden_states=True).hidden_states
-        return states[len(states) // 2][0].mean(0).cpu()
+        return states[len(states) // 2][0].float().mean(0).cpu()
 
     def _question(self, question: str) -> list[int]:
         """Written as the reader's training questions were, since users type them any way."""
@@ -71,7 +75,7 @@ class Reader:
         for at in range(0, max(len(tokens) - _OVERLAP, bool(tokens)), size - _OVERLAP):
             part = tokens[at : at + size]
             output = self._model(self._tensor(asked + part + self._end))
-            starts, ends = output.start_logits[0].cpu(), output.end_logits[0].cpu()
+            starts, ends = (t[0].float().cpu() for t in (output.start_logits, output.end_logits))
             inside = slice(len(asked), len(asked) + len(part))
             allowed = torch.ones(len(part), len(part)).triu().tril(_ANSWER_TOKENS - 1)
             logits = starts[inside, None] + ends[None, inside] + allowed.log()  # (first, last)

@@ -5,14 +5,21 @@ from dataclasses import dataclass
 
 from robust_rag.adapters.loreft import Loreft
 from robust_rag.answer import Message
+from robust_rag.errors import ModelError
 from robust_rag.judge import memory
 from robust_rag.judge.shared import Reply, Shared
+from robust_rag.model.grammar import Guide
 from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.loop import Program
+from robust_rag.model.prefixes import Prefix
+from robust_rag.model.programs import Program
 from robust_rag.prompts import Reading
 from robust_rag.settings import Settings
 
 Emit = Callable[[str], None]
+
+
+def discard(_: str) -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -29,9 +36,15 @@ class Writer:
         return self.reply(prompt + tokenizer.encode(memory.OPENING), settings, emit, strip=True)
 
     def reply(
-        self, prompt: list[int], settings: Settings, emit: Emit, *, strip: bool = False
+        self,
+        prompt: list[int],
+        settings: Settings,
+        emit: Emit,
+        *,
+        strip: bool = False,
+        guide: Guide | None = None,
     ) -> Program[Reply]:
-        if reply := self.shared.replies.get(tuple(prompt)):
+        if not guide and (reply := self.shared.replies.get(tuple(prompt))):
             emit(reply.text)
             return reply
         pieces: list[str] = []
@@ -47,10 +60,18 @@ class Writer:
             after=self.shared.longest(prompt),
             hooks=self.loreft.hooks(len(prompt)) if self.loreft else None,
             temperature=settings.temperature,
-            stop=settings.stops,
+            stop=() if guide else settings.stops,
+            guide=guide,
             on_text=on_text,
         )
         yield [row]
+        if guide and not guide.whole:  # the frameworks' parsers would close it and say nothing
+            raise ModelError(
+                f"The JSON was not whole after {len(row.reply)} tokens. Raise max_tokens, or give "
+                "the schema's texts and lists a greatest length."
+            )
         reply = Reply("".join(pieces), row.finish_reason or "stop", len(row.reply), row)
+        if self.shared.prefixes and not self.shared.caches:  # or else it has seen this prompt
+            self.shared.prefixes.offer(prompt, Prefix(row.cache))
         self.shared.caches.append(row.cache)
-        return self.shared.replies.setdefault(tuple(prompt), reply)
+        return reply if guide else self.shared.replies.setdefault(tuple(prompt), reply)

@@ -1,48 +1,63 @@
 """Causal attention of a sequence's newest tokens over everything that it has read."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Of one sequence's new tokens. All layers share it, and so each mask is made once."""
+
+    branches: Sequence[int]
+    masks: dict[object, Tensor] = field(default_factory=dict)
+
+    def mask(self, queries: Tensor, total: int, window: int | None, groups: int) -> Tensor:
+        """(groups * new, total), to add to the scores."""
+        if (key := (total, window, groups, queries.device, queries.dtype)) not in self.masks:
+            visible = _visible(queries.shape[2], total, window, self.branches, queries.device)
+            self.masks[key] = visible.to(queries.dtype).log().repeat(groups, 1)
+        return self.masks[key]
+
+
 def attend(
     queries: Tensor,  # (1, heads, new, width)
     keys: Tensor,  # (1, key heads, all, width)
     values: Tensor,
+    layout: Layout,
     *,
     scale: float | None,
     window: int | None,
     softcap: float | None,
     sinks: Tensor | None,
-    branches: Sequence[int] = (),
 ) -> Tensor:  # (1, heads, new, width)
     _, heads, new, width = queries.shape
     if window is not None:
         keys, values = keys[:, :, -(window + new - 1) :], values[:, :, -(window + new - 1) :]
     key_heads, total = keys.shape[1:3]
-    fused = softcap is None and sinks is None
-    if fused and new == 1:  # heads that share keys become rows of one query, so nothing is copied
-        grouped = queries.reshape(1, key_heads, -1, width)
-        mixed = scaled_dot_product_attention(grouped, keys, values, scale=scale)
-        return mixed.reshape(1, heads, 1, -1)
-
-    keys = keys.repeat_interleave(heads // key_heads, dim=1)
-    values = values.repeat_interleave(heads // key_heads, dim=1)
-    if fused and new == total and window is None and not branches:
-        return scaled_dot_product_attention(queries, keys, values, scale=scale, is_causal=True)
-    visible = _visible(new, total, window, branches, keys.device)
+    groups, fused = heads // key_heads, softcap is None and sinks is None
+    if fused and new == total and window is None and not layout.branches:
+        return scaled_dot_product_attention(
+            queries, keys, values, scale=scale, is_causal=True, enable_gqa=True
+        )
+    # Heads that share keys become rows of one query, so that no keys are copied.
+    grouped = queries.reshape(1, key_heads, -1, width)
+    mask = layout.mask(queries, total, window, groups) if new > 1 else None
     if fused:
-        return scaled_dot_product_attention(queries, keys, values, visible, scale=scale)
+        mixed = scaled_dot_product_attention(grouped, keys, values, mask, scale=scale)
+        return mixed.reshape(1, heads, new, -1)
 
-    scores = (queries @ keys.mT).float() * (scale or width**-0.5)
+    scores = (grouped @ keys.mT).float() * (scale or width**-0.5)
     if softcap is not None:
         scores = softcap * torch.tanh(scores / softcap)
-    scores = scores.masked_fill(~visible, -torch.inf)
+    scores = scores if mask is None else scores + mask
     if sinks is not None:
-        scores = torch.cat([scores, sinks.float().view(1, -1, 1, 1).expand(1, -1, new, 1)], dim=-1)
-    return scores.softmax(-1)[..., :total].to(values.dtype) @ values
+        sunk = sinks.float().repeat_interleave(new).view(1, key_heads, -1, 1)
+        scores = torch.cat([scores, sunk], dim=-1)
+    return (scores.softmax(-1)[..., :total].to(values.dtype) @ values).reshape(1, heads, new, -1)
 
 
 def _visible(

@@ -8,20 +8,26 @@ from torch import Tensor
 _SPARE = 32  # positions allocated ahead, so that decoding seldom copies
 
 
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
 class KVCache:
     """What the model has read of one sequence, so that it need not read it again."""
 
     def __init__(self) -> None:
         self.tokens: list[int] = []
         self.layers: dict[int, tuple[Tensor, Tensor]] = {}  # each (1, heads, capacity, width)
+        self.expected = 0
+        """How many tokens it will soon hold, so that their room is allocated at once."""
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def shared_with(self, tokens: Sequence[int]) -> int:
         """How many leading tokens of `tokens` this cache has read."""
-        pairs = enumerate(zip(self.tokens, tokens, strict=False))
-        return next((i for i, (a, b) in pairs if a != b), min(len(self), len(tokens)))
+        return shared_length(self.tokens, tokens)
 
     def fork(self, length: int, *, first_layer: int = 0) -> "KVCache":
         """A cache of the first `length` tokens. It shares memory until it is extended."""
@@ -33,6 +39,12 @@ class KVCache:
             if layer >= first_layer
         }
         return fork
+
+    def copy(self) -> "KVCache":
+        """With memory of its own, and no more than it needs."""
+        copy = self.fork(len(self))
+        copy.layers = {at: (k.clone(), v.clone()) for at, (k, v) in copy.layers.items()}
+        return copy
 
     def extend(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Append one layer's new keys and values, and return all of that layer's."""
@@ -46,5 +58,6 @@ class KVCache:
         if end <= buffer.shape[2]:  # never true of a fresh fork, whose views are full
             buffer[:, :, start:end] = new
             return buffer
-        spare = new.new_empty(*new.shape[:2], max(_SPARE, end // 8), new.shape[3])
+        ahead = max(self.expected - end, 0) + max(_SPARE, end // 8)
+        spare = new.new_empty(*new.shape[:2], ahead, new.shape[3])
         return torch.cat([buffer[:, :, :start].to(new.device), new, spare], dim=2)

@@ -1,6 +1,7 @@
 """A loaded model with its tokenizer and its decoding loop."""
 
 import copy
+import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -19,12 +20,16 @@ from transformers import (
 from robust_rag.errors import PromptTooLongError
 from robust_rag.model import packed
 from robust_rag.model.cache import KVCache
-from robust_rag.model.loop import Job, Loop, Program
+from robust_rag.model.grammar import Grammars, Guide
+from robust_rag.model.job import Job
+from robust_rag.model.loop import Loop
 from robust_rag.model.network import Hook, Network
+from robust_rag.model.programs import Program
 from robust_rag.model.row import Row
 from robust_rag.model.scan import Scan
 from robust_rag.model.stops import StopFilter
-from robust_rag.model.tokens import ChatTokenizer, Detokenizer
+from robust_rag.model.thinking import ReplyText
+from robust_rag.model.tokens import ChatTokenizer
 
 T = TypeVar("T")
 
@@ -49,6 +54,7 @@ class LanguageModel:
         ends = model.generation_config.eos_token_id
         ends = [tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self.end_tokens: list[int] = [token for token in ends if token is not None]
+        self.grammars = Grammars(self.tokenizer, self.network.config.vocab_size, self.end_tokens)
 
     def with_weights(self, model: PreTrainedModel) -> "LanguageModel":
         """Another model that reads and ends its replies as this one does."""
@@ -59,11 +65,28 @@ class LanguageModel:
         other.loop = Loop(other.network)
         return other
 
+    def shrink(self) -> None:
+        """Keep the weights in their packed form alone, where they have one.
+
+        This one can then only run: nothing can be trained, saved or fingerprinted from it.
+        """
+        self.model = self.network.module
+        gc.collect()  # a model that was tuned from holds the weights too, and has cycles
+        packed.shrink(self.model)
+
     def require_room(self, prompt: Sequence[int]) -> None:
         if len(prompt) >= self.window:
             raise PromptTooLongError(
                 f"The prompt has {len(prompt)} tokens, and the window of {self.name} holds "
                 f"{self.window}, reply included. Pass fewer or shorter passages."
+            )
+
+    def require_room_for(self, text: str) -> None:
+        """The same before the text is made a prompt, and quick however long it is."""
+        if self.tokenizer.exceeds(text, self.window):
+            raise PromptTooLongError(
+                f"The prompt has more than the {self.window} tokens that the window of {self.name} "
+                "holds. Pass fewer or shorter passages."
             )
 
     def row(
@@ -76,6 +99,7 @@ class LanguageModel:
         temperature: float = 0.0,
         seed: int | None = None,
         stop: Sequence[str] = (),
+        guide: Guide | None = None,
         on_text: Callable[[str], None] | None = None,
     ) -> Row:
         """A row for the loop. What `after` has read of the prompt is not read again."""
@@ -93,7 +117,8 @@ class LanguageModel:
             sampler=sampler,
             end_tokens=self.end_tokens,
             stops=StopFilter((*stop, *self.tokenizer.turn_ends)),
-            detokenizer=Detokenizer(self.tokenizer),
+            words=ReplyText(self.tokenizer, prompt),
+            guide=guide,
             on_text=on_text,
         )
 
@@ -139,7 +164,9 @@ class LanguageModel:
 
 def _resumed(cache: KVCache | None, prompt: Sequence[int]) -> KVCache:
     """The last token is always read again, for its logits."""
-    return cache.fork(cache.shared_with(prompt[:-1])) if cache else KVCache()
+    resumed = cache.fork(cache.shared_with(prompt[:-1])) if cache else KVCache()
+    resumed.expected = len(prompt)
+    return resumed
 
 
 def _window(config: Any) -> int:

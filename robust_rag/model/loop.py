@@ -1,94 +1,27 @@
 """The one decoding loop. Rows of any number of callers join it, step together and leave."""
 
 import threading
-import time
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Future
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 import torch
 
-from robust_rag.errors import CancelledError, ModelError, ReplyTimeoutError
+from robust_rag.errors import BusyError
+from robust_rag.limits import MAX_WAITING_CALLS
+from robust_rag.model.job import Job
 from robust_rag.model.network import Network, Segment
-from robust_rag.model.row import Row
-from robust_rag.model.scan import Scan
+from robust_rag.model.programs import Work
 
 T = TypeVar("T")
-U = TypeVar("U")
-Work = Row | Scan
-Program = Generator[Sequence[Work], None, T]
-"""Yields rows, is resumed once they have all finished, and returns its result. It yields none to
-let other jobs, a time-out or a cancellation have their turn."""
 
-_PROMPT_TOKENS_PER_STEP = 512  # bounds activations, and how long a stream waits on a newcomer
 _MAX_JOBS = 48
-_MAX_HELD_TOKENS = 16_384  # no job joins while the running jobs hold more, which bounds the caches
-
-
-def together(first: Program[T], second: Program[U]) -> Program[tuple[T, U]]:
-    """Run two programs in the same steps."""
-    programs: dict[int, Program[Any]] = {0: first, 1: second}
-    results = {}
-    while programs:
-        rows: list[Work] = []
-        for place, program in list(programs.items()):
-            try:
-                rows += next(program)
-            except StopIteration as end:
-                results[place] = end.value
-                del programs[place]
-        yield rows
-    return results[0], results[1]
-
-
-class Job(Generic[T]):
-    """A program on its way through the loop."""
-
-    def __init__(self, program: Program[T], timeout: float | None = None) -> None:
-        self.future: Future[T] = Future()
-        self.future.set_running_or_notify_cancel()
-        self.rows: list[Work] = []
-        self.held = 0
-        """The most tokens that its rows have had at once. Between rows it may keep their caches."""
-        self._program = program
-        self._timeout = timeout
-        self._started = time.monotonic()
-        self._cancelled = False
-
-    def cancel(self) -> None:
-        """Stop the work at the next step. Does nothing to a finished job."""
-        self._cancelled = True
-
-    def check(self) -> None:
-        """Fail if cancelled or out of time."""
-        if self._cancelled:
-            self.fail(CancelledError("The call was cancelled."))
-        elif self._timeout is not None and time.monotonic() - self._started > self._timeout:
-            self.fail(
-                ReplyTimeoutError(f"No complete reply within the timeout, {self._timeout} s.")
-            )
-
-    def resume(self) -> None:
-        """Drop finished rows, and run the program on if none is left."""
-        self.rows = [row for row in self.rows if row.finish_reason is None]
-        try:
-            if not self.rows and not self.future.done():
-                self.rows = list(next(self._program))
-        except StopIteration as end:
-            self.future.set_result(end.value)
-        except Exception as error:
-            self.fail(error)
-        self.held = max(self.held, sum(len(row.prompt) + len(row.reply) for row in self.rows))
-
-    def fail(self, error: BaseException) -> None:
-        self.rows = []
-        self._program.close()
-        if isinstance(error, ValueError | TypeError):  # which LlamaIndex would swallow
-            cause, error = error, ModelError(f"The model failed: {error!r}")
-            error.__cause__ = cause
-        if not self.future.done():
-            self.future.set_exception(error)
+_CACHE_BYTES = 1.5e9  # no job joins while the running jobs hold more; on CUDA, a tenth of the card
+_PROMPT_TOKENS = 512  # in a step; bounds activations, and how long a stream waits on a newcomer
+# A step takes as long as reading the weights, however few its tokens. So while other rows decode,
+# a CPU reads a prompt in small pieces, and their steps come almost free.
+_PROMPT_TOKENS_PER_THREAD = 48
+_GUESSES = 16  # in a step; past about this many tokens, a step's time grows with them
 
 
 class Loop:
@@ -97,12 +30,23 @@ class Loop:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._lock = threading.Lock()
-        self._arrivals: list[Job[Any]] = []
+        self._waiting: deque[deque[Job[Any]]] = deque()  # by call
         self._working = False
+        device, room = network.device, _CACHE_BYTES
+        if device.type == "cuda":
+            room = torch.cuda.get_device_properties(device).total_memory / 10
+        self._most_held = room / network.bytes_per_token
 
     def submit(self, jobs: Sequence[Job[Any]]) -> None:
+        """One call's jobs. Calls take turns to start one, so a long batch holds nobody up."""
         with self._lock:
-            self._arrivals += jobs
+            if len(self._waiting) >= MAX_WAITING_CALLS:
+                raise BusyError(
+                    f"{MAX_WAITING_CALLS:,} calls are already waiting for the model. Try again "
+                    "later, or make fewer at once."
+                )
+            if jobs:
+                self._waiting.append(deque(jobs))
             if not self._working:
                 threading.Thread(target=self._work, name="robust-rag", daemon=False).start()
                 self._working = True
@@ -119,39 +63,54 @@ class Loop:
 
     @torch.no_grad()
     def _work(self) -> None:
-        waiting: deque[Job[Any]] = deque()
         running: list[Job[Any]] = []
         while True:
             with self._lock:
-                waiting += self._arrivals
-                self._arrivals = []
-                if not waiting and not running:
+                if not self._waiting and not running:
                     self._working = False
                     return
-            for job in (*running, *waiting):
-                job.check()
-            waiting = deque(job for job in waiting if not job.future.done())
+                calls = list(self._waiting)
+            self._drop_stopped(calls)
             for job in running:
+                job.check()
                 job.resume()
-            while waiting and _has_room(running):
-                running.append(waiting.popleft())
-                running[-1].resume()
             running = [job for job in running if not job.future.done()]
+            while self._has_room(running) and (newcomer := self._next_job()):
+                newcomer.check()
+                newcomer.resume()
+                running += [] if newcomer.future.done() else [newcomer]
             self._step(running)
 
+    def _drop_stopped(self, calls: Sequence[deque[Job[Any]]]) -> None:
+        """A call's jobs are cancelled or time out in order, so only its first are looked at."""
+        for jobs in calls:
+            while jobs:
+                jobs[0].check()
+                if not jobs[0].future.done():
+                    break
+                jobs.popleft()
+        if not all(calls):
+            with self._lock:
+                self._waiting = deque(filter(None, self._waiting))
+
+    def _next_job(self) -> Job[Any] | None:
+        with self._lock:
+            if not self._waiting:
+                return None
+            job = (jobs := self._waiting.popleft()).popleft()
+            if jobs:
+                self._waiting.append(jobs)
+            return job
+
+    def _has_room(self, running: Sequence[Job[Any]]) -> bool:
+        return len(running) < _MAX_JOBS and sum(job.held for job in running) < self._most_held
+
     def _step(self, jobs: Sequence[Job[Any]]) -> None:
-        batch: list[tuple[Job[Any], Work, Segment]] = []
-        budget = _PROMPT_TOKENS_PER_STEP
-        for job in jobs:
-            for row in job.rows:
-                if (segment := row.next_segment(budget)).tokens:
-                    batch.append((job, row, segment))
-                    budget -= 0 if row.reply else len(segment.tokens)
-        if not batch:
-            return
         try:
+            if not (batch := self._batch(jobs)):
+                return
             logits = self._network([segment for _, _, segment in batch]).cpu()
-        except Exception as error:
+        except BaseException as error:  # a panic in a Rust library is no Exception
             if len(jobs) == 1:
                 jobs[0].fail(error)
             else:  # one by one, so that only the job at fault sees the error
@@ -162,10 +121,23 @@ class Loop:
         for (job, row, _), share in zip(batch, shares, strict=True):
             try:
                 row.advance(share)
-            except Exception as error:
+            except BaseException as error:
                 job.fail(error)
 
+    def _batch(self, jobs: Sequence[Job[Any]]) -> list[tuple[Job[Any], Work, Segment]]:
+        rows = [(job, row) for job in jobs for row in sorted(job.rows, key=_unread)]
+        decoding = sum(bool(row.reply) for _, row in rows)
+        budget = _PROMPT_TOKENS
+        if self._network.device.type == "cpu" and (decoding or len(rows) > len(jobs)):
+            budget = min(budget, _PROMPT_TOKENS_PER_THREAD * torch.get_num_threads())
+        guesses = max(_GUESSES // max(decoding, 1) - 1, 0)
+        batch = []
+        for job, row in rows:
+            if (segment := row.next_segment(guesses if row.reply else budget)).tokens:
+                batch.append((job, row, segment))
+                budget -= 0 if row.reply else len(segment.tokens)
+        return batch
 
-def _has_room(running: Sequence[Job[Any]]) -> bool:
-    held = sum(job.held for job in running if not job.future.done())
-    return len(running) < _MAX_JOBS and held < _MAX_HELD_TOKENS
+
+def _unread(row: Work) -> int:
+    return len(row.prompt) - len(row.cache)

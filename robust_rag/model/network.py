@@ -18,7 +18,7 @@ from transformers import AttentionInterface, PreTrainedModel
 
 from robust_rag.errors import ModelError
 from robust_rag.model import packed
-from robust_rag.model.attention import attend
+from robust_rag.model.attention import Layout, attend
 from robust_rag.model.cache import KVCache
 
 Hook = Callable[[Tensor, int], Tensor]
@@ -48,6 +48,7 @@ class Segment:
 class _Pass:
     segments: Sequence[Segment]
     sizes: list[int]
+    layouts: list[Layout]
     layers: range
     attended: set[int] = field(default_factory=set)
 
@@ -66,7 +67,9 @@ class Network:
         self.module.config._attn_implementation = _ATTENTION
         self.depth: int = self.config.num_hidden_layers
         self.width: int = self.config.hidden_size
-        self.device = next(model.get_input_embeddings().parameters()).device
+        embeddings = next(model.get_input_embeddings().parameters())
+        self.device = torch.device("cpu") if embeddings.is_meta else embeddings.device  # offloaded
+        self.bytes_per_token = _cached_values(self.config) * embeddings.element_size()
         for index, layer in enumerate(decoder_layers(self.module, self.depth)):
             layer.forward = partial(_run_layer, layer.forward, index)
 
@@ -82,9 +85,9 @@ class Network:
             positions += segment.positions()
             wanted += range(len(positions) - segment.logits, len(positions))
         tensor = partial(torch.tensor, dtype=torch.long, device=self.device)
-        token = _current.set(
-            _Pass(segments, sizes, range(self.depth) if layers is None else layers)
-        )
+        layouts = [Layout(segment.branches) for segment in segments]
+        layers = range(self.depth) if layers is None else layers
+        token = _current.set(_Pass(segments, sizes, layouts, layers))
         try:
             logits = self.module(
                 input_ids=tensor([list(chain.from_iterable(s.tokens for s in segments))]),
@@ -134,14 +137,21 @@ def _attention(
     )
     split = (t.split(now.sizes, dim=2) for t in (queries, keys, values))
     mixed = [
-        attend_here(q, *segment.cache.extend(layer, k, v), branches=segment.branches)
-        for segment, q, k, v in zip(now.segments, *split, strict=True)
+        attend_here(q, *segment.cache.extend(layer, k, v), layout)
+        for segment, layout, q, k, v in zip(now.segments, now.layouts, *split, strict=True)
     ]
     return torch.cat(mixed, dim=2).transpose(1, 2).contiguous(), None
 
 
 _ATTENTION = "robust_rag"
 AttentionInterface.register(_ATTENTION, _attention)
+
+
+def _cached_values(config: Any) -> int:
+    """For one token, in all layers."""
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return 2 * config.num_hidden_layers * heads * width
 
 
 def _configured_window(config: Any, layer: int) -> int | None:

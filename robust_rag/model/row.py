@@ -9,9 +9,11 @@ from transformers import LogitsProcessorList
 from robust_rag.answer import FinishReason
 from robust_rag.errors import ModelError
 from robust_rag.model.cache import KVCache
+from robust_rag.model.grammar import Guide
+from robust_rag.model.lookup import Lookup
 from robust_rag.model.network import Hook, Segment
 from robust_rag.model.stops import StopFilter
-from robust_rag.model.tokens import Detokenizer
+from robust_rag.model.thinking import ReplyText
 
 
 class Row:
@@ -31,7 +33,8 @@ class Row:
         sampler: torch.Generator | None,
         end_tokens: Collection[int],
         stops: StopFilter,
-        detokenizer: Detokenizer,
+        words: ReplyText,
+        guide: Guide | None,
         on_text: Callable[[str], None] | None,
     ) -> None:
         self.prompt = list(prompt)
@@ -46,32 +49,60 @@ class Row:
         self._sampler = sampler
         self._end_tokens = end_tokens
         self._stops = stops
-        self._detokenizer = detokenizer
+        self._words = words
+        self._guide = guide
         self._on_text = on_text
+        self._lookup: Lookup | None = None
+        self._guess: list[int] = []
+
+    @property
+    def thinking(self) -> str | None:
+        return self._words.thinking
 
     def next_segment(self, limit: int) -> Segment:
-        """The last token chosen, or up to `limit` more tokens of the prompt."""
+        """Up to `limit` more of the prompt; or the last token chosen, and as many guesses."""
+        if self.reply:
+            self._guess = self._guessed(min(limit, self._max_tokens - len(self.reply) - 1))
+            tokens = [self.reply[-1], *self._guess]
+            return Segment(tokens, self.cache, len(tokens), self._hooks)
         start = len(self.cache)
-        tokens = self.reply[-1:] or self.prompt[start : start + limit]
-        chooses = self._max_tokens > 0 and start + len(tokens) >= len(self.prompt)
+        tokens = self.prompt[start : start + limit]
+        chooses = self._max_tokens > 0 and start + len(tokens) == len(self.prompt)
         return Segment(tokens, self.cache, int(chooses), self._hooks)
 
     def advance(self, logits: Tensor) -> None:
-        """Take the logits, (0 or 1, vocabulary), that the last segment asked for."""
+        """Take the logits, (tokens, vocabulary), that the last segment asked for."""
         if not len(logits):
             if len(self.cache) == len(self.prompt):
                 self.finish_reason = "length"
             return
+        for own, guessed in zip(logits.split(1), [*self._guess, None], strict=True):
+            self._write(own)
+            if self.finish_reason or self.reply[-1] != guessed:
+                break
+        del self.cache.tokens[len(self.prompt) + len(self.reply) - 1 :]
+
+    def _guessed(self, limit: int) -> list[int]:
+        if self._guide and (forced := self._guide.forced()):
+            return forced[:limit]
+        if not limit:
+            return []
+        self._lookup = self._lookup or Lookup(self.prompt + self.reply)
+        return self._lookup.guess(limit)
+
+    def _write(self, logits: Tensor) -> None:  # (1, vocabulary)
         if not (normaliser := logits[0].logsumexp(0)).isfinite():
             raise ModelError("The model's logits are not finite; try dtype='float32'.")
-        token = self._choose(logits)
+        token = self._choose(self._guide.allowed(logits) if self._guide else logits)
         self.reply.append(token)
         self.logprobs.append(float(logits[0, token] - normaliser))
+        if self._guide:
+            self._guide.take(token)
+        if self._lookup:
+            self._lookup.add(token)
         ended = token in self._end_tokens
         last = ended or len(self.reply) == self._max_tokens
-        piece = self._stops.feed(
-            self._detokenizer.add([] if ended else [token], last=last), last=last
-        )
+        piece = self._stops.feed(self._words.add([] if ended else [token], last=last), last=last)
         self.text += piece
         if piece and self._on_text:
             self._on_text(piece)

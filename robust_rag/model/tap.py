@@ -12,5 +12,9 @@ class Tap:
         self._pieces[start] = hidden.to("cpu", copy=True)
         return hidden
 
-    def states(self) -> Tensor:  # (time, width)
-        return torch.cat(list(self._pieces.values()))
+    def states(self, end: int | None = None) -> Tensor:  # (time, width)
+        """Up to the position `end`. A row reads guessed tokens too, and takes back the wrong."""
+        starts = list(self._pieces)
+        ends = [*starts[1:], end]
+        cut = zip(self._pieces.values(), starts, ends, strict=True)
+        return torch.cat([piece[: stop and stop - start] for piece, start, stop in cut])

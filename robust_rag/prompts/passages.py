@@ -7,7 +7,7 @@ from robust_rag.answer import Passage
 from robust_rag.prompts.labels import is_rule
 
 _SOURCE_KEYS = ("file_name", "file_path", "source", "url", "title")
-_BOOKKEEPING = frozenset(
+BOOKKEEPING = frozenset(
     {"file_name", "file_path", "file_type", "file_size", "page", "page_label", "creation_date"}
     | {"last_modified_date", "last_accessed_date", "source", "url"}
 )
@@ -136,7 +136,7 @@ def _metadata(lines: list[str]) -> tuple[str | None, list[str], list[str]] | Non
             rest = [found[2] if found else line, *lines[at + 1 :]]
             break
         fields[found[1].lower()] = found[2]
-        if found[1].lower() not in _BOOKKEEPING:
+        if found[1].lower() not in BOOKKEEPING:
             facts.append(found[0])
     source = _source(fields)
-    return (source, facts, rest) if source or fields.keys() & _BOOKKEEPING else None
+    return (source, facts, rest) if source or fields.keys() & BOOKKEEPING else None

@@ -4,19 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from robust_rag.answer import Message, Passage
-from robust_rag.errors import InputError
+from robust_rag.errors import InputError, PromptTooLongError
+from robust_rag.limits import MAX_CHARACTERS, MAX_PASSAGES
 from robust_rag.prompts import instructions as says
 from robust_rag.prompts.labels import UnsureError, has_label
 from robust_rag.prompts.language import is_foreign, is_foreign_question
 from robust_rag.prompts.parts import Parts, earlier_question, from_structure, from_text
 from robust_rag.prompts.passages import split_context
 from robust_rag.prompts.questions import is_small_talk, leans_on_history, objection
+from robust_rag.prompts.schemas import Schema, checked_schema
+from robust_rag.prompts.tool_turns import as_text, retrieval
+from robust_rag.prompts.toolbox import Toolbox, toolbox
 from robust_rag.prompts.turns import checked_messages, kind_of, last_user_turn
 from robust_rag.request import Request
 
 NO_PASSAGES = "no passages"
 _NOT_ENGLISH = "not in English"
 _FOLLOW_UP = "a follow-up that needs earlier turns"
+_OTHER_TOOL = "a result of a tool that is not in retriever_tools"
 _EARLIER_TURNS = 4
 
 
@@ -44,6 +49,9 @@ class Reading:
     """A refine step's answer so far."""
     earlier_questions: tuple[str, ...] = ()
     """The user's last questions, oldest first, if leaning on them is all that bars a check."""
+    schema: Schema | None = None
+    toolbox: Toolbox | None = None
+    """If the model may call a tool instead."""
 
     @property
     def context(self) -> str:
@@ -76,13 +84,45 @@ def rag_messages(question: str, passages: Sequence[Passage]) -> list[Message]:
     return [{"role": "user", "content": content}]
 
 
+def whole_text(request: Request) -> str:
+    """What the model would have to read, for a limit on its size. Nothing is parsed."""
+    texts = [message["content"] for message in checked_messages(request.messages)]
+    passages = _checked_passages(request.context)
+    texts += [passage.text for passage in passages if request.question is None]
+    size = max(sum(map(len, texts)), sum(len(passage.text) for passage in passages))
+    if size > MAX_CHARACTERS:
+        raise PromptTooLongError(
+            f"The prompt has {size:,} characters, and the limit is {MAX_CHARACTERS:,}."
+        )
+    return "\n".join(texts)
+
+
 def read(request: Request) -> Reading:
-    """Find the question and passages: given outright, named by a framework, or in the text.
+    """Find the question and passages: given outright, named by a framework, retrieved by a tool,
+    or in the text.
 
     Raises:
         InputError: the prompt, the question or a passage cannot be used.
     """
     messages = checked_messages(request.messages)
+    found = retrieval(messages, request.retriever_tools or ())
+    if found and request.context is None:
+        reading = _read(replace(request, context=found.passages), found.messages)
+        reading = replace(reading, listed=found.listed)
+    else:
+        reading = _read(request, messages)
+        messages = reading.messages
+    schema = None if request.schema is None else checked_schema(request.schema, "`schema`")
+    return replace(
+        reading,
+        messages=as_text(reading.messages),
+        structured=reading.structured or schema is not None,
+        schema=schema,
+        toolbox=toolbox(messages, request.tools, request.tool_choice),
+    )
+
+
+def _read(request: Request, messages: list[Message]) -> Reading:
     _check_fields(request)
     given = _checked_passages(request.context)
     outright = request.context is not None and request.question is None
@@ -137,6 +177,8 @@ def _checked_passages(context: object) -> tuple[Passage, ...]:
     items = [context] if isinstance(context, str | Passage) else context
     if not isinstance(items, Sequence) or isinstance(items, bytes):
         raise InputError(f"The context is {kind_of(context)}; give a passage or a list of them.")
+    if len(items) > MAX_PASSAGES:
+        raise InputError(f"There are {len(items):,} passages, and the limit is {MAX_PASSAGES:,}.")
     passages = [Passage(item) if isinstance(item, str) else item for item in items]
     for number, passage in enumerate(passages, 1):
         if not isinstance(passage, Passage):
@@ -159,7 +201,7 @@ def _obstacle(request: Request, messages: list[Message], passages: Sequence[Pass
     if at is None:
         return "no user message"
     if after := [message["role"] for message in messages[at + 1 :]]:
-        return "tool results are not checked" if "tool" in after else "the user did not speak last"
+        return _OTHER_TOOL if "tool" in after else "the user did not speak last"
     return NO_PASSAGES if request.context is not None and not passages else None
 
 
@@ -193,6 +235,8 @@ def _objection(parts: Parts, instructions: str, outright: bool) -> str | None:
         raise InputError("The question in the prompt is empty.")
     if not parts.passages:
         return NO_PASSAGES
+    if len(parts.passages) > MAX_PASSAGES:
+        return f"the context has more than {MAX_PASSAGES:,} paragraphs"
     if is_foreign_question(parts.question) or any(is_foreign(p.text) for p in parts.passages):
         return _NOT_ENGLISH
     return objection(parts.question, presumed=outright)

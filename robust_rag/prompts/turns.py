@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import cast
 
-from robust_rag.answer import Message
+from robust_rag.answer import Message, Passage, ToolCall
 from robust_rag.errors import InputError
 
 _ROLES = ("system", "user", "assistant", "tool")
@@ -32,6 +32,10 @@ def checked_messages(prompt: str | Sequence[Message]) -> list[Message]:
             raise InputError(f"Message {number} has the unknown role {role!r}; use {known}.")
         if not isinstance(content, str):
             raise InputError(f"The content of message {number} is {kind_of(content)}; give text.")
+        for key, kind in (("tool_calls", ToolCall), ("passages", Passage)):
+            items = message.get(key) or ()
+            if not isinstance(items, list | tuple) or not all(isinstance(i, kind) for i in items):
+                raise InputError(f"The {key} of message {number} are not {kind.__name__}s.")
     messages = [Message(**message) for message in cast(Sequence[Message], prompt)]
     asked = last_user_turn(messages)
     if not any(m["content"].strip() for m in (messages if asked is None else [messages[asked]])):

@@ -23,7 +23,7 @@ from robust_rag.judge.inquiry import Judge
 from robust_rag.judge.matching import mentions
 from robust_rag.judge.memory import Memory, Recaller
 from robust_rag.judge.spans import Reader, Span
-from robust_rag.model.loop import Program
+from robust_rag.model.programs import Program
 from robust_rag.progress import track
 from robust_rag.train import fitting
 from robust_rag.train.card import model_card

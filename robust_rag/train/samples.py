@@ -23,7 +23,7 @@ from robust_rag.judge import protocol
 from robust_rag.judge.draft import draft, read_preamble
 from robust_rag.model.cache import KVCache
 from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.loop import Program
+from robust_rag.model.programs import Program
 from robust_rag.model.tap import Tap
 from robust_rag.progress import track
 from robust_rag.train.wordings import any_wording

@@ -10,8 +10,8 @@ from torch import Tensor
 from robust_rag.errors import DataError
 from robust_rag.model.cache import KVCache
 from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.loop import Program
 from robust_rag.model.network import Hook
+from robust_rag.model.programs import Program
 from robust_rag.model.scan import Scan
 from robust_rag.model.tap import Tap
 

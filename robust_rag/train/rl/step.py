@@ -17,7 +17,7 @@ import torch
 from robust_rag.errors import DataError
 from robust_rag.evaluate.processes import Team
 from robust_rag.journal import digest
-from robust_rag.model.loop import Program, together
+from robust_rag.model.programs import Program, together
 from robust_rag.train.rl import maths
 from robust_rag.train.rl.credit import Group, Lesson, Term, lessons
 from robust_rag.train.rl.plan import Plan

@@ -1,4 +1,4 @@
-"""robust-rag as a LlamaIndex LLM, and its retrievers."""
+"""robust-rag as a LlamaIndex LLM, with its synthesizer and retrievers."""
 
 try:
     import llama_index.core  # noqa: F401
@@ -9,5 +9,6 @@ except ImportError as error:
 
 from llama_index.llms.robust_rag.base import RobustLLM
 from llama_index.llms.robust_rag.retrievers import IndexRetriever, WikipediaRetriever
+from llama_index.llms.robust_rag.synthesizer import RobustSynthesizer
 
-__all__ = ["IndexRetriever", "RobustLLM", "WikipediaRetriever"]
+__all__ = ["IndexRetriever", "RobustLLM", "RobustSynthesizer", "WikipediaRetriever"]

@@ -1,11 +1,10 @@
 """The LlamaIndex LLM: LlamaIndex's types in, the core's `Answer` out as a response."""
 
-from collections.abc import AsyncGenerator, Callable, Generator, Sequence
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, aclosing, closing
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from llama_index.core.base.llms.types import (
-    AudioBlock,
     ChatMessage,
     ChatResponse,
     ChatResponseAsyncGen,
@@ -13,41 +12,35 @@ from llama_index.core.base.llms.types import (
     CompletionResponse,
     CompletionResponseAsyncGen,
     CompletionResponseGen,
-    DocumentBlock,
-    ImageBlock,
     LLMMetadata,
-    VideoBlock,
 )
 from llama_index.core.llms import LLM
 from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_callback
+from llama_index.core.program.utils import create_flexible_model
 from llama_index.core.prompts import BasePromptTemplate
-from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
+from llama_index.llms.robust_rag import fitting
+from llama_index.llms.robust_rag.messages import (
+    KEY,
+    Rendered,
+    aresponses,
+    chat_response,
+    completion,
+    request,
+    responses,
+)
 from llama_index.llms.robust_rag.templates import request_fields
 from pydantic import BaseModel, field_serializer
+from pydantic_core import from_json
 
 import robust_rag
-from robust_rag.answer import Answer, Chunk, Message, Passage
+from robust_rag.answer import Answer
 from robust_rag.errors import InputError
 
-Response = TypeVar("Response", ChatResponse, CompletionResponse)
+Model = TypeVar("Model", bound=BaseModel)
 
-# LlamaIndex packs prompts by tiktoken's count, and a small vocabulary needs more tokens for
-# the same text. Only this share of the room for a prompt is offered to it.
-_PROMPT_SHARE = 0.5
-_ROLES = {"developer": "system", "chatbot": "assistant", "model": "assistant", "function": "tool"}
-_SOURCE_KEYS = ("source", "file_name", "url")
-
-
-class _Rendered(list[ChatMessage]):
-    """A template's messages, with the `Request` fields that its variables gave.
-
-    `LLM.predict`, its streaming and async twins and the structured programs all hand their
-    messages on to `chat` unchanged, so the fields travel without any state on the LLM.
-    """
-
-    def __init__(self, messages: Sequence[ChatMessage], **fields: Any) -> None:
-        super().__init__(messages)
-        self.fields = fields
+# LlamaIndex packs prompts by tiktoken's count, and a small vocabulary needs more tokens for the
+# same English. Only this share of the room is offered to it, so that `fitting` is seldom needed.
+_PROMPT_SHARE = 0.75
 
 
 class RobustLLM(LLM):
@@ -86,8 +79,7 @@ class RobustLLM(LLM):
     @property
     def metadata(self) -> LLMMetadata:
         """The limits that LlamaIndex packs prompts to. Reading them loads the model."""
-        window = self.core.context_window
-        reply = min(self.core.settings.max_tokens, window // 2)
+        window, reply = self.core.context_window, fitting.reply_room(self.core)
         return LLMMetadata(
             context_window=int((window - reply) * _PROMPT_SHARE) + reply,
             num_output=reply,
@@ -95,67 +87,139 @@ class RobustLLM(LLM):
             model_name=self.core.model_name,
         )
 
+    def load(self) -> Self:
+        """Fetch and load every model now, and not at first use."""
+        self.core.load()
+        return self
+
     def capture(self) -> AbstractContextManager[list[Answer]]:
         """Collect this caller's `Answer`s, through any engine. Read a stream inside the block."""
         return self.core.capture()
 
     @llm_chat_callback()
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        answer = self.core.chat(**_request(messages, kwargs))
-        return _chat_response(answer.text, **_metadata(answer))
+        answer = self.core.chat(**request(self._fitted(messages), kwargs))
+        return chat_response(answer.text, answer)
 
     @llm_chat_callback()
     async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        answer = await self.core.achat(**_request(messages, kwargs))
-        return _chat_response(answer.text, **_metadata(answer))
+        answer = await self.core.achat(**request(await self._afitted(messages), kwargs))
+        return chat_response(answer.text, answer)
 
     @llm_chat_callback()
     def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
-        return _responses(self.core.stream(**_request(messages, kwargs)), _chat_response)
+        return responses(self.core.stream(**request(self._fitted(messages), kwargs)), chat_response)
 
     @llm_chat_callback()
     async def astream_chat(
         self, messages: Sequence[ChatMessage], **kwargs: Any
     ) -> ChatResponseAsyncGen:
-        return _aresponses(self.core.astream(**_request(messages, kwargs)), _chat_response)
+        chunks = self.core.astream(**request(await self._afitted(messages), kwargs))
+        return aresponses(chunks, chat_response)
 
     @llm_completion_callback()
     def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
-        answer = self.core.chat(**_request(prompt, kwargs))
-        return CompletionResponse(text=answer.text, **_metadata(answer))
+        answer = self.core.chat(**request(prompt, kwargs))
+        return completion(answer.text, answer)
 
     @llm_completion_callback()
     async def acomplete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponse:
-        answer = await self.core.achat(**_request(prompt, kwargs))
-        return CompletionResponse(text=answer.text, **_metadata(answer))
+        answer = await self.core.achat(**request(prompt, kwargs))
+        return completion(answer.text, answer)
 
     @llm_completion_callback()
     def stream_complete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponseGen:
-        return _responses(self.core.stream(**_request(prompt, kwargs)), CompletionResponse)
+        return responses(self.core.stream(**request(prompt, kwargs)), completion)
 
     @llm_completion_callback()
     async def astream_complete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponseAsyncGen:
-        return _aresponses(self.core.astream(**_request(prompt, kwargs)), CompletionResponse)
+        return aresponses(self.core.astream(**request(prompt, kwargs)), completion)
 
-    def _get_messages(self, prompt: BasePromptTemplate, **prompt_args: Any) -> list[ChatMessage]:
-        messages = super()._get_messages(prompt, **prompt_args)
-        match prompt_args.get("context_str"):
+    def structured_predict(
+        self,
+        output_cls: type[Model],
+        prompt: BasePromptTemplate,
+        llm_kwargs: dict[str, Any] | None = None,
+        **prompt_args: Any,
+    ) -> Model:
+        """The reply is held to the class's schema as it is written."""
+        response = self.chat(self.render(prompt, prompt_args), **_held(output_cls, llm_kwargs))
+        return output_cls.model_validate_json(response.message.content or "")
+
+    async def astructured_predict(
+        self,
+        output_cls: type[Model],
+        prompt: BasePromptTemplate,
+        llm_kwargs: dict[str, Any] | None = None,
+        **prompt_args: Any,
+    ) -> Model:
+        messages = self.render(prompt, prompt_args)
+        response = await self.achat(messages, **_held(output_cls, llm_kwargs))
+        return output_cls.model_validate_json(response.message.content or "")
+
+    def _structured_stream_call(
+        self,
+        output_cls: type[Model],
+        prompt: BasePromptTemplate,
+        llm_kwargs: dict[str, Any] | None = None,
+        **prompt_args: Any,
+    ) -> Generator[Any, None, None]:
+        messages, partial = self.render(prompt, prompt_args), create_flexible_model(output_cls)
+        with closing(self.stream_chat(messages, **_held(output_cls, llm_kwargs))) as stream:
+            yield from (_so_far(response, output_cls, partial) for response in stream)
+
+    async def _structured_astream_call(
+        self,
+        output_cls: type[Model],
+        prompt: BasePromptTemplate,
+        llm_kwargs: dict[str, Any] | None = None,
+        **prompt_args: Any,
+    ) -> AsyncGenerator[Any, None]:
+        messages, partial = self.render(prompt, prompt_args), create_flexible_model(output_cls)
+
+        async def objects() -> AsyncGenerator[Any, None]:
+            started = await self.astream_chat(messages, **_held(output_cls, llm_kwargs))
+            async with aclosing(started) as stream:
+                async for response in stream:
+                    yield _so_far(response, output_cls, partial)
+
+        return objects()
+
+    def render(self, prompt: BasePromptTemplate, variables: Mapping[str, Any]) -> Rendered:
+        """A template's messages for `chat`, with what its variables say of them."""
+        messages = super()._get_messages(prompt, **variables)
+        match variables.get("context_str"):
             # `SimpleSummarize` passes a list of one string, which a template prints by repr.
             case [str(text)] as listed if any(str(listed) in (m.content or "") for m in messages):
-                return self._get_messages(prompt, **prompt_args | {"context_str": text})
-        fields = request_fields(prompt, prompt_args, messages)
+                return self.render(prompt, {**variables, "context_str": text})
         parsed = prompt.output_parser is not None or self.output_parser is not None
-        return _Rendered(messages, structured=parsed, **fields)
+        rendered = Rendered(
+            messages, structured=parsed, **request_fields(prompt, variables, messages)
+        )
+        name = "context_msg" if "context_msg" in variables else "context_str"
+        if isinstance(context := variables.get(name), str):
+            rendered.context = context
+            rendered.with_context = lambda other: self.render(prompt, {**variables, name: other})
+        return rendered
+
+    def _get_messages(self, prompt: BasePromptTemplate, **prompt_args: Any) -> list[ChatMessage]:
+        return self.render(prompt, prompt_args)
 
     def _extend_messages(self, messages: list[ChatMessage]) -> list[ChatMessage]:
         # Structured programs render their own prompt and call this instead of `_get_messages`.
-        return _Rendered(super()._extend_messages(messages), structured=True)
+        return Rendered(super()._extend_messages(messages), structured=True)
+
+    def _fitted(self, messages: Sequence[ChatMessage]) -> Sequence[ChatMessage]:
+        return fitting.run(self.core, fitting.fitted(self.core, messages))
+
+    async def _afitted(self, messages: Sequence[ChatMessage]) -> Sequence[ChatMessage]:
+        return await fitting.arun(self.core, fitting.fitted(self.core, messages))
 
     def to_payload(self) -> dict[str, Any]:
         """What callbacks are told of the model. Unlike `metadata`, it loads nothing."""
@@ -171,62 +235,13 @@ class RobustLLM(LLM):
         return BaseModel.__getstate__(self)
 
 
-def _request(prompt: str | Sequence[ChatMessage], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of the core's `chat` and `stream` for one LlamaIndex call."""
-    request = (prompt.fields if isinstance(prompt, _Rendered) else {}) | kwargs
-    request["messages"] = prompt if isinstance(prompt, str) else [_message(m) for m in prompt]
-    if isinstance(context := request.get("context"), list | tuple):
-        request["context"] = [_passage(item) for item in context]
-    else:
-        request["context"] = _passage(context)
-    return request
+def _held(output_cls: type[BaseModel], llm_kwargs: dict[str, Any] | None) -> dict[str, Any]:
+    return (llm_kwargs or {}) | {"schema": output_cls.model_json_schema()}
 
 
-def _passage(item: Any) -> Any:
-    """A node as a `Passage`. Anything else is for the core to take or refuse."""
-    if not isinstance(item, BaseNode | NodeWithScore):
-        return item
-    sources = (str(item.metadata[key]) for key in _SOURCE_KEYS if item.metadata.get(key))
-    node = item.node if isinstance(item, NodeWithScore) else item
-    return Passage(node.get_content(MetadataMode.NONE), next(sources, None))
-
-
-def _message(message: ChatMessage) -> Message:
-    for block in message.blocks:
-        if isinstance(block, ImageBlock | AudioBlock | VideoBlock | DocumentBlock):
-            kind = block.block_type
-            raise InputError(f"The model reads text only; a message has a {kind!r} block.")
-    role = message.role.value
-    return Message(role=_ROLES.get(role, role), content=message.content or "")
-
-
-def _metadata(answer: Answer | None) -> dict[str, Any]:
-    if answer is None:
-        return {}
-    fields = answer.to_dict()
-    # Token counters look in `raw`.
-    return {"additional_kwargs": {"robust_rag": fields}, "raw": {"usage": fields["usage"]}}
-
-
-def _chat_response(text: str, **fields: Any) -> ChatResponse:
-    return ChatResponse(message=ChatMessage(role="assistant", content=text), **fields)
-
-
-def _responses(
-    chunks: Generator[Chunk, None, None], build: Callable[..., Response]
-) -> Generator[Response, None, None]:
-    text = ""
-    with closing(chunks):
-        for chunk in chunks:
-            text += chunk.text
-            yield build(text=text, delta=chunk.text, **_metadata(chunk.answer))
-
-
-async def _aresponses(
-    chunks: AsyncGenerator[Chunk, None], build: Callable[..., Response]
-) -> AsyncGenerator[Response, None]:
-    text = ""
-    async with aclosing(chunks):
-        async for chunk in chunks:
-            text += chunk.text
-            yield build(text=text, delta=chunk.text, **_metadata(chunk.answer))
+def _so_far(response: ChatResponse, whole: type[BaseModel], partial: type[BaseModel]) -> BaseModel:
+    text = response.message.content or ""
+    if KEY in response.additional_kwargs:
+        return whole.model_validate_json(text)
+    fields = from_json(text, allow_partial="trailing-strings")
+    return partial.model_validate(fields if isinstance(fields, dict) else {})

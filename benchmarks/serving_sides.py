@@ -1,0 +1,108 @@
+"""The classes that `serving.py` compares, behind one interface, and what is measured on each."""
+
+import resource
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Side:
+    stream: Callable[[str], Iterator[str]]
+    batch: Callable[[Sequence[str]], object]
+    verdicts: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    first_token: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Figures:
+    replies: list[Reply]
+    peak_gb: float
+    """Of the process, from its start to the end of those replies."""
+    batch_seconds: float | None
+    verdicts: list[str]
+    """Of the replies, and then of the batch."""
+
+
+def ours(model: str, dtype: str | None, max_tokens: int | None) -> Side:
+    from langchain_robust_rag import RobustLLM
+
+    verdicts: list[str] = []
+    options = {"dtype": dtype, "max_tokens": max_tokens} if dtype else {}
+    llm = RobustLLM(model, on_verdict=lambda a: verdicts.append(a.verdict.value), **options).load()
+    return Side(
+        lambda prompt: (chunk.text for chunk in llm.stream(prompt)),
+        lambda prompts: llm.batch(list(prompts), {"max_concurrency": len(prompts)}),
+        verdicts,
+    )
+
+
+def chat_hugging_face(model: str, dtype: str | None, max_tokens: int | None) -> Side:
+    from langchain_huggingface import ChatHuggingFace, HuggingFacePipeline
+
+    options: dict[str, Any] = {}
+    if dtype:
+        greedy = {"max_new_tokens": max_tokens, "do_sample": False, "return_full_text": False}
+        options = {"model_kwargs": {"dtype": dtype}, "pipeline_kwargs": greedy}
+    pipeline = HuggingFacePipeline.from_model_id(model, "text-generation", **options)
+    llm = ChatHuggingFace(llm=pipeline)
+    return Side(
+        lambda prompt: (chunk.text for chunk in llm.stream(prompt)),
+        lambda prompts: llm.batch(list(prompts)),
+    )
+
+
+def hugging_face_llm(model: str, dtype: str | None, max_tokens: int | None) -> Side:
+    from llama_index.core.llms import ChatMessage
+    from llama_index.llms.huggingface import HuggingFaceLLM
+
+    options: dict[str, Any] = {}
+    if dtype:
+        options = {"model_kwargs": {"dtype": dtype}, "max_new_tokens": max_tokens}
+    llm = HuggingFaceLLM(model_name=model, tokenizer_name=model, is_chat_model=True, **options)
+
+    def batch(prompts: Sequence[str]) -> object:
+        """It has none of its own, so these are concurrent callers."""
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(lambda prompt: llm.chat([ChatMessage(prompt)]), prompts))
+
+    return Side(
+        lambda prompt: (
+            response.delta or "" for response in llm.stream_chat([ChatMessage(prompt)])
+        ),
+        batch,
+    )
+
+
+def measure(
+    make: Callable[..., Side],
+    arguments: tuple[str, str | None, int | None],
+    prompts: Sequence[str],
+    together: Sequence[str],
+) -> Figures:
+    """Run it in a process of its own."""
+    side = make(*arguments)
+    list(side.stream("Say yes."))  # the first call sets libraries up
+    side.verdicts.clear()
+    replies = [_reply(side, prompt) for prompt in prompts]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    started = time.perf_counter()
+    if together:
+        side.batch(together)
+    seconds = time.perf_counter() - started if together else None
+    return Figures(replies, peak, seconds, side.verdicts)
+
+
+def _reply(side: Side, prompt: str) -> Reply:
+    started = time.perf_counter()
+    pieces = [(piece, time.perf_counter() - started) for piece in side.stream(prompt) if piece]
+    first = pieces[0][1] if pieces else time.perf_counter() - started
+    return Reply("".join(piece for piece, _ in pieces), first, time.perf_counter() - started)

@@ -1,0 +1,153 @@
+"""Mixed requests from 16 threads and 16 tasks, a tenth of them cancelled or malformed.
+
+    pip install ".[bench]"
+    python benchmarks/soak.py [--requests 2000]
+
+Every request's passage holds a number of its own. It exits with 1 if a call hangs, if a reply holds
+another request's number or passage, or if memory grows after the first quarter.
+"""
+
+import asyncio
+import os
+import random
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
+
+import typer
+
+from robust_rag import Answer, RobustLLM
+from robust_rag.errors import InputError, ReplyTimeoutError
+
+_CALLERS = 16  # of each sort
+_FIRST = 100_000  # the first request's number
+_PATIENCE = 600  # seconds, after which a call counts as hung
+_GROWTH = 1.05
+_GOOD = ("answer", "chat", "stream")
+_BAD = ("left", "late", "malformed")
+
+
+class Soak:
+    def __init__(self, llm: RobustLLM, requests: int, watch: Callable[[], None]) -> None:
+        rng = random.Random(0)
+        kinds = [rng.choice(_BAD if at % 10 == 9 else _GOOD) for at in range(requests)]
+        self._llm, self._watch, self._lock = llm, watch, threading.Lock()
+        self._todo = enumerate(kinds, _FIRST)
+        self.outcomes: Counter[str] = Counter()
+
+    async def run(self) -> None:
+        with ThreadPoolExecutor(_CALLERS) as pool:
+            threads = [asyncio.wrap_future(pool.submit(self._thread)) for _ in range(_CALLERS)]
+            await asyncio.gather(*threads, *(self._task() for _ in range(_CALLERS)))
+
+    def _thread(self) -> None:
+        for number, kind in self._requests():
+            call = _call(number, kind)
+            try:
+                if kind == "left":
+                    stream = self._llm.stream(**call)
+                    next(stream)
+                    stream.close()
+                    self._note("left")
+                elif kind == "stream":
+                    *_, last = chunks = list(self._llm.stream(**call))
+                    self._check(number, last.answer, "".join(chunk.text for chunk in chunks))
+                else:
+                    self._check(number, self._llm.chat(**call))
+            except Exception as error:
+                self._failed(kind, error)
+
+    async def _task(self) -> None:
+        for number, kind in self._requests():
+            call = _call(number, kind)
+            try:
+                if kind == "left":
+                    task = asyncio.ensure_future(self._llm.achat(**call))
+                    await asyncio.sleep(number % 7 / 100)
+                    task.cancel()
+                    await asyncio.gather(task, return_exceptions=True)
+                    self._note("left")
+                elif kind == "stream":
+                    *_, last = chunks = [chunk async for chunk in self._llm.astream(**call)]
+                    self._check(number, last.answer, "".join(chunk.text for chunk in chunks))
+                else:
+                    self._check(number, await self._llm.achat(**call))
+            except Exception as error:
+                self._failed(kind, error)
+
+    def _requests(self) -> Iterator[tuple[int, str]]:
+        while True:
+            with self._lock:
+                request = next(self._todo, None)
+            if request is None:
+                return
+            yield request
+
+    def _check(self, number: int, answer: Answer | None, streamed: str | None = None) -> None:
+        assert answer
+        passages = " ".join(passage.text for passage in answer.passages)
+        others = {int(n) for n in re.findall(r"\b1\d{5}\b", f"{answer.text} {passages}")} - {number}
+        whole = streamed in (None, answer.text) and str(number) in passages
+        self._note("answered" if whole and not others else "WRONG")
+
+    def _failed(self, kind: str, error: Exception) -> None:
+        expected = {"late": ReplyTimeoutError, "malformed": InputError}.get(kind, ())
+        self._note(kind if isinstance(error, expected) else f"WRONG: {error!r}")
+
+    def _note(self, outcome: str) -> None:
+        with self._lock:
+            self.outcomes[outcome] += 1
+            self._watch()
+
+
+def _call(number: int, kind: str) -> dict:
+    # Few questions, so that callers share what is cached of memory, and could be confused by it.
+    thing = ("door", "safe", "gate", "locker", "alarm")[number % 5]
+    question, passage = f"What is the {thing} code?", f"The {thing} code is {number}."
+    call = {"messages": question, "context": [passage], "timeout": _PATIENCE}
+    malformed = [{"messages": " "}, {"context": [7]}, {"max_tokens": 0}, {"schema": {"type": "x"}}]
+    return call | {
+        "chat": {"messages": f"Context: {passage}\nQuestion: {question}", "context": None},
+        "late": {"timeout": 1e-6},
+        "malformed": malformed[number // 10 % 4],
+    }.get(kind, {})
+
+
+def main(requests: int = 2000, model: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
+    import psutil
+    from tqdm import tqdm
+
+    process, sizes = psutil.Process(), []
+    llm, bar = RobustLLM(model, max_tokens=16).load(), tqdm(total=requests, mininterval=5)
+
+    def hung() -> None:
+        print(f"No call has ended for {_PATIENCE} s.", flush=True)
+        os._exit(1)
+
+    def watch() -> None:
+        sizes.append(process.memory_info().rss / 1e9)
+        bar.update()
+
+    async def guarded() -> None:
+        running = asyncio.ensure_future(soak.run())
+        while not running.done():
+            before = len(sizes)
+            await asyncio.wait([running], timeout=_PATIENCE)
+            if len(sizes) == before and not running.done():
+                hung()
+        running.result()
+
+    soak = Soak(llm, requests, watch)
+    asyncio.run(guarded())
+    quarters = [median(sizes[i * requests // 4 : (i + 1) * requests // 4]) for i in range(4)]
+    print(dict(soak.outcomes))
+    print("Median GB, by quarter:", ", ".join(f"{size:.3f}" for size in quarters))
+    wrong = any(outcome.startswith("WRONG") for outcome in soak.outcomes)
+    raise typer.Exit(wrong or quarters[-1] > _GROWTH * quarters[1])
+
+
+if __name__ == "__main__":
+    typer.run(main)

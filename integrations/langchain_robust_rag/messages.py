@@ -1,0 +1,133 @@
+"""LangChain's messages and a call's arguments to the core's, and an `Answer` back."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.documents import Document
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    ChatMessage,
+    FunctionMessage,
+    SystemMessage,
+    ToolMessage,
+)
+from langchain_core.messages.tool import tool_call, tool_call_chunk
+
+from robust_rag.answer import Answer, Chunk, Message, Passage, ToolCall
+from robust_rag.errors import InputError
+
+_MEDIA_BLOCKS = {"image", "audio", "video", "file"}
+
+
+def request(
+    messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """The arguments of the core's `chat` and `stream` for one LangChain call."""
+    fields = {**kwargs, "messages": turns(messages), "stop": stop}
+    fields.pop("stream", None)  # LangChain has acted on this switch, yet passes it on
+    if wanted := fields.pop("response_format", None):
+        fields["schema"] = _schema(wanted)
+    if isinstance(context := kwargs.get("context"), list | tuple):
+        fields["context"] = [_passage(item) for item in context]
+    else:
+        fields["context"] = _passage(context)
+    return fields
+
+
+def turns(messages: Sequence[BaseMessage]) -> list[Message]:
+    names: dict[str | None, str] = {}
+    found = []
+    for message in messages:
+        turn = Message(role=_role(message), content=_text(message))
+        if isinstance(message, AIMessage) and message.tool_calls:
+            names |= {call["id"]: call["name"] for call in message.tool_calls}
+            turn["tool_calls"] = [
+                ToolCall(c["name"], c["args"], c["id"] or "") for c in message.tool_calls
+            ]
+        elif isinstance(message, ToolMessage):
+            name = message.name or names.get(message.tool_call_id, "")
+            # An error's text is no retrieval, whatever tool it came from.
+            turn["name"] = f"{name}, which failed" if message.status == "error" else name
+            turn["tool_call_id"] = message.tool_call_id
+            items = message.artifact if isinstance(message.artifact, list | tuple) else ()
+            if all(isinstance(item, Document) for item in items):
+                turn["passages"] = list(map(_passage, items))
+        found.append(turn)
+    return found
+
+
+def reply(answer: Answer, model_name: str) -> AIMessage:
+    calls = [tool_call(name=c.name, args=c.arguments, id=c.id) for c in answer.tool_calls]
+    return AIMessage(answer.text, tool_calls=calls, **_metadata(answer, model_name))
+
+
+def piece(chunk: Chunk, model_name: str) -> AIMessageChunk:
+    if chunk.answer is None:
+        return AIMessageChunk(content=chunk.text)
+    calls = [
+        tool_call_chunk(name=call.name, args=json.dumps(call.arguments), id=call.id, index=index)
+        for index, call in enumerate(chunk.answer.tool_calls)
+    ]
+    metadata = _metadata(chunk.answer, model_name)
+    return AIMessageChunk(chunk.text, tool_call_chunks=calls, chunk_position="last", **metadata)
+
+
+def _metadata(answer: Answer, model_name: str) -> dict[str, Any]:
+    usage = answer.usage
+    return {
+        "additional_kwargs": {"reasoning_content": answer.thinking} if answer.thinking else {},
+        "response_metadata": {
+            "model_name": model_name,
+            "finish_reason": answer.finish_reason,
+            "robust_rag": answer.to_dict(),
+        },
+        "usage_metadata": {
+            "input_tokens": usage.input_tokens,
+            "output_tokens": usage.output_tokens,
+            "total_tokens": usage.input_tokens + usage.output_tokens,
+        },
+    }
+
+
+def _schema(wanted: object) -> Any:
+    """From OpenAI's `response_format`, which `create_agent` passes."""
+    match wanted:
+        case {"type": "json_object"}:
+            return {"type": "object"}
+        case {"type": "json_schema", "json_schema": {"schema": Mapping() as schema}}:
+            return schema
+    raise InputError("response_format is not a json_object or a json_schema in OpenAI's form.")
+
+
+def _passage(item: Any) -> Any:
+    """A `Document` as a `Passage`. Anything else is for the core to take or refuse."""
+    if not isinstance(item, Document):
+        return item
+    source = item.metadata.get("source")
+    return Passage(item.page_content, None if source is None else str(source))
+
+
+def _text(message: BaseMessage) -> str:
+    texts = []
+    for block in message.content_blocks:
+        if block["type"] == "text" or (block["type"] == "text-plain" and "text" in block):
+            texts.append(block["text"])
+        elif block["type"] in _MEDIA_BLOCKS or block["type"] == "text-plain":
+            raise InputError(f"The model reads text only; a message has a {block['type']!r} block.")
+    return "\n".join(texts)
+
+
+def _role(message: BaseMessage) -> str:
+    match message:
+        case SystemMessage():
+            return "system"
+        case AIMessage():
+            return "assistant"
+        case ToolMessage() | FunctionMessage():
+            return "tool"
+        case ChatMessage(role=role):
+            return {"human": "user", "ai": "assistant", "developer": "system"}.get(role, role)
+    return "user"

@@ -1,0 +1,135 @@
+"""One query's nodes as passages, and each passage's stance back on its node."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+
+from llama_index.core.base.llms.types import ChatResponse
+from llama_index.core.base.response.schema import RESPONSE_TYPE
+from llama_index.core.schema import BaseNode, MetadataMode
+from llama_index.llms.robust_rag import fitting
+from llama_index.llms.robust_rag.messages import KEY, Rendered, source_of
+
+from robust_rag import Answer, Passage, RobustLLM, Stance, Verdict
+from robust_rag.prompts.passages import BOOKKEEPING
+
+Render = Callable[[str], Rendered]
+
+_TELLING = (Stance.SUPPORTS, Stance.CONTRADICTS, None, Stance.IRRELEVANT)  # of a node's pieces
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """A node, or a part of one that is too long."""
+
+    node: int
+    heading: str
+    """What the model is shown above it, but holds no answer."""
+    passage: Passage
+
+    @property
+    def shown(self) -> str:
+        return f"{self.heading}\n{self.passage.text}".strip()
+
+
+class Query:
+    def __init__(self, nodes: Sequence[BaseNode]) -> None:
+        self._nodes = nodes
+        self._whole = [_piece(place, node) for place, node in enumerate(nodes)]
+        self._asked: list[_Piece] = []
+        """Those of the last call."""
+        self._left_out: list[tuple[_Piece, Stance | None]] = []
+        self._report: dict[str, Any] = {}
+
+    def plan(self, core: RobustLLM, render: Render) -> fitting.Plan:
+        """Where the nodes overflow the window, each windowful is judged first, and the last call
+        gets those that bear on the question."""
+        self._asked = [piece for piece in self._whole if piece.passage.text]
+        over = partial(_prompt, render)
+        room = fitting.room(core, render("-"))
+        if fitting.room(core, whole := over(self._asked)) >= 0 or room < fitting.LEAST_ROOM:
+            return whole
+        groups = _grouped(core, [p for w in self._asked for p in _cut(core, w, room)], room)
+        answers = yield list(map(over, groups))
+        if any(answer.verdict is Verdict.UNCHECKED for answer in answers):
+            self._asked = []
+            return (yield from fitting.folded(core, render, fitting.joined(answers)))
+
+        sides: dict[object, list[_Piece]] = defaultdict(list)
+        for group, answer in zip(groups, answers, strict=True):
+            for piece, judged in zip(group, answer.passages, strict=True):
+                bears = judged.stance is not Stance.IRRELEVANT
+                sides[(answer.short_answer, judged.stance) if bears else None].append(piece)
+        irrelevant = sides.pop(None, [])
+        # One of each side in turn, so that every answer is heard if not all of them fit.
+        bearing = [piece for turn in zip_longest(*sides.values()) for piece in turn if piece]
+        first, *others = _grouped(core, bearing, room) if bearing else groups[:1]
+        self._asked = sorted(first, key=lambda piece: piece.node)
+        self._left_out = [(piece, Stance.IRRELEVANT) for piece in irrelevant]
+        self._left_out += [(piece, None) for group in others for piece in group]
+        return over(self._asked)
+
+    def note(self, response: ChatResponse) -> None:
+        """Take the last call's verdict, if this response has it."""
+        if not (fields := response.additional_kwargs.get(KEY)):
+            return
+        judged = [passage["stance"] for passage in fields["passages"]]
+        asked = zip(self._asked, judged, strict=True) if len(judged) == len(self._asked) else ()
+        stances = defaultdict(list)
+        for piece, stance in (*asked, *self._left_out):
+            stances[piece.node].append(stance and Stance(stance))
+        passages = []
+        for node, piece in zip(self._nodes, self._whole, strict=True):
+            stance = min(stances[piece.node], key=_TELLING.index, default=None)
+            own = {"text": piece.passage.text, "source": piece.passage.source}
+            passages.append(own | {"stance": stance and stance.value, "node_id": node.node_id})
+        self._report |= fields | {"passages": passages}
+
+    def reported(self, response: RESPONSE_TYPE) -> RESPONSE_TYPE:
+        if not self._nodes:  # LlamaIndex calls no model
+            nothing = Answer(text="", verdict=Verdict.UNANSWERABLE, reason="no passages")
+            self._report |= nothing.to_dict()
+        response.metadata = (response.metadata or {}) | {KEY: self._report}
+        return response
+
+
+def _piece(place: int, node: BaseNode) -> _Piece:
+    text, lines = node.get_content(MetadataMode.NONE), node.get_metadata_str(MetadataMode.LLM)
+    heading = [line for line in lines.splitlines() if line.partition(":")[0] in BOOKKEEPING]
+    facts = [line for line in lines.splitlines() if line not in heading]
+    source = source_of(node) or f"passage {place + 1}"
+    if text.startswith(label := f"Source {place + 1}:"):  # as `CitationQueryEngine` numbers them
+        heading, source, text = [label, *heading], label[:-1], text.removeprefix(label)
+    return _Piece(
+        place, "\n".join(heading), Passage("\n".join([*facts, text.strip()]).strip(), source)
+    )
+
+
+def _prompt(render: Render, pieces: Sequence[_Piece]) -> Rendered:
+    prompt = render("\n\n".join(piece.shown for piece in pieces))
+    prompt.with_context = None
+    if "question" in prompt.fields:
+        prompt.fields["context"] = [piece.passage for piece in pieces]
+    return prompt
+
+
+def _cut(core: RobustLLM, piece: _Piece, room: int) -> list[_Piece]:
+    """To half the room, so that any two can be compared."""
+    size = max(room // 2 - len(core.token_ids(piece.heading)), fitting.LEAST_ROOM // 2)
+    texts = fitting.cut(core, piece.passage.text, size)
+    return [replace(piece, passage=replace(piece.passage, text=text)) for text in texts]
+
+
+def _grouped(core: RobustLLM, pieces: Sequence[_Piece], room: int) -> list[list[_Piece]]:
+    groups: list[list[_Piece]] = []
+    left = 0
+    for piece in pieces:
+        if (size := len(core.token_ids(f"{piece.shown}\n\n")) + 2) > left:
+            groups.append([])
+            left = room
+        groups[-1].append(piece)
+        left -= size
+    return groups

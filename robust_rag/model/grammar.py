@@ -1,0 +1,78 @@
+"""Hold a reply to a JSON schema, by llguidance."""
+
+import json
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from llguidance import LLMatcher, LLTokenizer
+from torch import Tensor
+
+from robust_rag.errors import InputError, ModelError
+from robust_rag.model.tokens import ChatTokenizer
+
+_OPTIONS: Any = {
+    "whitespace_flexible": False,  # a small model that may write any can go on writing it
+    "item_separator": ", ",
+    "key_separator": ": ",
+    "coerce_one_of": True,
+    "lenient": True,  # keywords that no grammar can keep, such as uniqueItems, are passed over
+}
+
+
+class Guide:
+    """One reply's way through a schema."""
+
+    def __init__(self, matcher: LLMatcher) -> None:
+        self._matcher = matcher
+
+    def allowed(self, logits: Tensor) -> Tensor:  # (1, vocabulary) in and out
+        bias = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
+        return logits.masked_fill(bias[: logits.shape[1]] == 0, -torch.inf)
+
+    def take(self, token: int) -> None:
+        if not self._matcher.consume_token(token):
+            cause = self._matcher.get_error().partition("\n")[0]
+            raise ModelError(f"The reply cannot be held to the schema: {cause}")
+
+    @property
+    def whole(self) -> bool:
+        return self._matcher.is_accepting()
+
+    def forced(self) -> list[int]:
+        """The tokens that the schema leaves no choice about."""
+        return self._matcher.compute_ff_tokens()
+
+
+class Grammars:
+    """Makes guides for one tokenizer."""
+
+    def __init__(self, tokenizer: ChatTokenizer, vocabulary: int, ends: Sequence[int]) -> None:
+        self._tokenizer, self._vocabulary, self._ends = tokenizer, vocabulary, list(ends)
+        self._lock = threading.Lock()
+        self._words: LLTokenizer | None = None
+
+    def guide(self, schema: Mapping[str, Any]) -> Guide:
+        words = self._vocabulary_tree()
+        try:
+            text = json.dumps(schema)
+            grammar = LLMatcher.grammar_from_json_schema(text, defaults=_OPTIONS)
+            matcher = LLMatcher(words, grammar, log_level=0)
+            cause = matcher.get_error()
+        except (TypeError, ValueError) as error:
+            cause = str(error)
+        if cause:
+            raise InputError(f"The schema cannot be enforced: {cause.splitlines()[0]}")
+        return Guide(matcher)
+
+    def _vocabulary_tree(self) -> LLTokenizer:
+        """Built at first use, which takes about a second."""
+        with self._lock:
+            if self._words is None:
+                size = max(self._vocabulary, len(self._tokenizer.backend))
+                try:
+                    self._words = LLTokenizer(self._tokenizer.as_json(), size, self._ends)
+                except (AttributeError, ValueError) as error:
+                    raise ModelError(f"This tokenizer cannot follow a schema: {error}") from error
+            return self._words

@@ -1,0 +1,62 @@
+"""A program on its way through the loop, as its caller holds it."""
+
+import time
+import traceback
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+from robust_rag.errors import CancelledError, ModelError, ReplyTimeoutError
+from robust_rag.model.programs import Program, Task, Work
+
+T = TypeVar("T")
+
+
+class Job(Generic[T]):
+    def __init__(self, program: Program[T], timeout: float | None = None) -> None:
+        self.future: Future[T] = Future()
+        self.future.set_running_or_notify_cancel()
+        self.held = 0
+        """The most tokens that its rows have had at once. Between rows it may keep their caches."""
+        self._task = Task(program)
+        self._timeout = timeout
+        self._started = time.monotonic()
+        self._cancelled = False
+
+    @property
+    def rows(self) -> list[Work]:
+        return [row for row in self._task.wait if row.finish_reason is None]
+
+    def cancel(self) -> None:
+        """Stop the work at the next step. Does nothing to a finished job."""
+        self._cancelled = True
+
+    def check(self) -> None:
+        """Fail if cancelled or out of time."""
+        if self._cancelled:
+            self.fail(CancelledError("The call was cancelled."))
+        elif self._timeout is not None and time.monotonic() - self._started > self._timeout:
+            self.fail(
+                ReplyTimeoutError(f"No complete reply within the timeout, {self._timeout} s.")
+            )
+
+    def resume(self) -> None:
+        if self.future.done():
+            return
+        try:
+            self._task.advance()
+        except BaseException as error:
+            self.fail(error)
+        if self._task.done:
+            self.future.set_result(self._task.result)
+        self.held = max(self.held, sum(len(row.prompt) + len(row.reply) for row in self.rows))
+
+    def fail(self, error: BaseException) -> None:
+        self._task.close()
+        # The caller may keep the error, and its frames would keep every caller's caches.
+        traceback.clear_frames(error.__traceback__)
+        # LlamaIndex would swallow the first two.
+        if isinstance(error, ValueError | TypeError) or not isinstance(error, Exception):
+            cause, error = error, ModelError(f"The model failed: {error!r}")
+            error.__cause__ = cause
+        if not self.future.done():
+            self.future.set_exception(error)

@@ -1,0 +1,54 @@
+"""JSON schemas, as a reply is asked for and held to them."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from robust_rag.answer import Message
+from robust_rag.errors import InputError
+from robust_rag.prompts.turns import kind_of, last_user_turn
+
+Schema = dict[str, Any]
+
+DEFINITIONS = ("$defs", "definitions")
+_COMBINED = {"allOf", "anyOf", "oneOf", "$ref"}
+
+
+def checked_schema(schema: object, name: str) -> Schema:
+    if not isinstance(schema, Mapping):
+        raise InputError(f"{name} is {kind_of(schema)}; give a JSON schema as a dict.")
+    try:
+        copy: Schema = json.loads(json.dumps(dict(schema)))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not JSON: {error}") from error
+    return copy
+
+
+def closed(schema: Any) -> Any:
+    """With no keys but those that it lists. A schema allows any by default, and a small model
+    would make up more until its tokens ran out."""
+    if not isinstance(schema, dict):
+        return schema
+    new = dict(schema)
+    listed = schema.get("properties")
+    if isinstance(listed, dict) and not schema.keys() & _COMBINED:
+        required = schema.get("required", [])
+        if isinstance(required, list) and all(isinstance(k, str) and k in listed for k in required):
+            new.setdefault("additionalProperties", False)
+    for key, value in schema.items():
+        if key in ("properties", *DEFINITIONS) and isinstance(value, dict):
+            new[key] = {name: closed(own) for name, own in value.items()}
+        elif key in ("anyOf", "oneOf", "prefixItems") and isinstance(value, list):
+            new[key] = value if listed else list(map(closed, value))
+        elif key in ("items", "additionalProperties"):
+            new[key] = closed(value)
+    return new
+
+
+def asking_for(schema: Schema, messages: list[Message]) -> list[Message]:
+    """The request goes last, so that all before it is read once for the check and the reply."""
+    text = json.dumps(schema, ensure_ascii=False)
+    line = f"Reply in JSON, with the values filled in for this schema: {text}"
+    if last_user_turn(messages) != len(messages) - 1:
+        return [*messages, Message(role="user", content=line)]
+    return [*messages[:-1], Message(role="user", content=f"{messages[-1]['content']}\n\n{line}")]

@@ -1,0 +1,28 @@
+"""LangChain's standard suites, the second on the default model."""
+
+import pytest
+from langchain_tests.integration_tests import ChatModelIntegrationTests
+from langchain_tests.unit_tests import ChatModelUnitTests
+
+from langchain_robust_rag import RobustLLM
+
+
+class Claims:
+    chat_model_class = RobustLLM
+    supports_json_mode = True
+    supports_model_override = False  # one object holds one model
+
+
+class TestUnit(Claims, ChatModelUnitTests):
+    pass
+
+
+@pytest.mark.real_model
+class TestIntegration(Claims, ChatModelIntegrationTests):
+    @pytest.fixture(autouse=True)
+    def one_load_for_all(self, real_llm, monkeypatch):
+        monkeypatch.setattr("robust_rag.judge.responder.Responder.load", lambda _: real_llm._loaded)
+
+    @property
+    def chat_model_params(self):
+        return {"timeout": 600}
