@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
+import pyreft
 import torch
 import typer
 from torch.nn.utils.rnn import pad_sequence
@@ -44,8 +45,6 @@ def ours(model: LanguageModel, samples: Sequence[Sample], recipe: Recipe, layer:
 
 
 def theirs(model: LanguageModel, samples: Sequence[Sample], recipe: Recipe, layer: int) -> int:
-    import pyreft
-
     base, tokenizer = model.model, model.tokenizer
     edit = pyreft.LoreftIntervention(
         embed_dim=model.network.width, low_rank_dimension=recipe.rank, dtype=base.dtype

@@ -24,59 +24,54 @@ evaluate() { # FOLDER DATA METHODS SCENARIOS [PROMPT]
         --max-tokens 24 --timed 0 --out "$out/$1"
 }
 
-step_bundled() {
-    evaluate bundled-fluent fluent rl contradictory=40,helpful=38
-    evaluate bundled-recent recent rl correct=52
-}
+step_r1() { for seed in 0 1 2; do train r1-$seed seed=$seed; done; }
+step_grpo() { for seed in 0 1 2; do train grpo-$seed seed=$seed rl.method=grpo; done; }
 
-step_weights() {
-    for seed in 0 1 2; do
-        train r1-$seed seed=$seed
-        train grpo-$seed seed=$seed rl.method=grpo
-    done
+step_ablations() {
     train no-rpk rl.rpk_weight=0
     train fixed-beta rl.beta=1.0
     train no-global rl.global_advantage=false
-    train one-percent 'rl.mix={contradictory=0.01, distracted=0.1, matched=0.39, helpful=0.5}'
+    train one-percent 'rl.mix={contradictory=0.01, distracted=0.05, matched=0.39, helpful=0.55}'
 }
 
-step_main() {
-    evaluate main sciq "$(listed {r1,grpo}-{0,1,2} no-rpk fixed-beta no-global one-percent)" \
-        contradictory=100,helpful=100
-}
+main() { evaluate "$1" sciq "$(listed "${@:2}")" contradictory=60,helpful=80; }
+step_main() { main main {r1,grpo}-{0,1,2}; }
+step_main_ablations() { main ablations no-rpk fixed-beta no-global one-percent; }
 
-# Long false passages, where GRPO may never sample the right answer, under the default prompt.
-step_fluent() { evaluate fluent fluent "$(listed {r1,grpo}-0)" contradictory=60,matched=30 default; }
+# Long false passages, where GRPO may never sample the right answer.
+step_fluent() { evaluate fluent fluent "$(listed {r1,grpo}-0)" contradictory=40; }
 
 step_five() {
-    evaluate five sciq "$(listed {r1,grpo}-0)" \
-        correct=60,adversarial=60,self-contradictory=40,irrelevant=40,partly-relevant=20
+    evaluate five sciq "$(listed r1-0)" \
+        correct=40,adversarial=40,self-contradictory=20,irrelevant=20,partly-relevant=12
 }
 
 step_transfer() {
-    for data in 2wiki musique; do evaluate $data $data "$(listed r1-0)" partly-relevant=30; done
+    for data in 2wiki musique; do evaluate $data $data "$(listed r1-0)" partly-relevant=15; done
 }
 
 step_confiqa() {
     for part in qa mr mc; do
-        evaluate confiqa-$part confiqa-$part "astute,ck-plug,$(listed r1-0)" correct=50,adversarial=50
+        evaluate confiqa-$part confiqa-$part "astute,ck-plug,$(listed r1-0)" correct=20,adversarial=20
     done
 }
 
 step_new_facts() {
-    for data in recent company; do evaluate $data $data "$(listed {r1,grpo}-0)" correct=52; done
+    for data in recent company; do evaluate $data $data "$(listed r1-0)" correct=52; done
 }
 
-step_mixed() { evaluate mixed pararel "$(listed r1-0)" mixed=120; }
+step_mixed() { evaluate mixed pararel "$(listed r1-0)" mixed=80; }
 
 step_judged() {
-    METHODS=robust,rl-robust=$out/weights/r1-0 "$(dirname "$0")/judge.sh" "$out/judged" \
-        fluent pararel xquad company report
+    local methods=robust,rl-robust=$out/weights/r1-0
+    evaluate judged-fluent fluent "$methods" contradictory=30 default
+    evaluate judged-xquad xquad "$methods" helpful=30 default
 }
 
-step_speed() { python "$(dirname "$0")/rl_step.py"; }
+step_speed() { python "$(dirname "$0")/rl_step.py" --steps 2 --questions 2; }
 
-(($#)) || set -- bundled weights main fluent five transfer confiqa new_facts mixed judged speed
+(($#)) || set -- r1 grpo ablations main main_ablations fluent five transfer confiqa new_facts mixed \
+    judged speed
 for step; do
     "step_$step"
 done

@@ -32,6 +32,8 @@ def make_prompts(count: int, passages: int = 4, seed: int = 0) -> list[str]:
     from robust_rag.data import sources
     from robust_rag.data.selection import usable
     from robust_rag.data.swaps import falsify
+    from robust_rag.prompts import read
+    from robust_rag.request import Request
 
     rng = random.Random(seed)
     records = [r for r in sources.load("nq") if usable(r) and r.split == "test"]
@@ -39,18 +41,20 @@ def make_prompts(count: int, passages: int = 4, seed: int = 0) -> list[str]:
     rng.shuffle(records)
     others = iter(dict.fromkeys(record.context for record in reversed(records)))
     prompts = []
-    for place, record in enumerate(records[:count]):
+    for record in records:
+        if (place := len(prompts)) == count:
+            break
         own = record.context
         if place % 5 == 3:
             own = next((lie.false_context for lie in falsify(record, answers, rng)), None) or own
         texts = [next(others) if place % 5 == 4 else own, *islice(others, passages - 1)]
         context = "\n\n".join(" ".join(text.split()) for text in rng.sample(texts, passages))
-        prompts.append(f"Context:\n{context}\n\nQuestion: {record.question}")
+        prompt = f"Context:\n{context}\n\nQuestion: {record.question}"
+        prompts += [] if read(Request(prompt)).unchecked else [prompt]
     return prompts
 
 
 def apart(function: Callable[..., object], *arguments: object) -> object:
-    """A child starts with its parent's peak memory, so the parent imports nothing large."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -115,8 +119,10 @@ def main(
             measure, make, (model, None, None) if own else (model, dtype, max_tokens), *work
         )
 
-    dtype, texts = apart(usual_dtype), apart(make_prompts, prompts + _BATCH)
-    singly, together = texts[:prompts], texts[prompts:]
+    dtype, texts = apart(usual_dtype), apart(make_prompts, prompts + 2 * _BATCH)
+    # The batch's prompts hold the true passage, since a refusal would save us its reply.
+    singly = texts[:prompts]
+    together = [text for at, text in enumerate(texts) if at >= prompts and at % 5 < 3][:_BATCH]
     sides = {"RobustLLM": ours, **PEERS}
     found = {name: run(make, False, singly, together) for name, make in sides.items()}
     own = found["RobustLLM"]
@@ -128,9 +134,11 @@ def main(
         return median(reply.seconds for reply in figures.replies)
 
     if long:
-        more = run(ours, False, apart(make_prompts, long, 40), [])
-        rows.append(("Time, 40 passages", "4 passages", latency(more) / latency(own), 12))
-        rows.append(("Peak memory, 40 passages", "4 passages", more.peak_gb / own.peak_gb, 12))
+        few, more = (run(ours, False, apart(make_prompts, long, n), []) for n in (4, 40))
+        print(f"Verdicts with 4 passages, {few.verdicts}; with 40, {more.verdicts}.")
+        used = [figures.working_gb - figures.loaded_gb for figures in (more, few)]
+        rows.append(("Time, 40 passages", "4", latency(more) / latency(few), 12))
+        rows.append(("Memory above the loaded model, 40 passages", "4", used[0] / used[1], 12))
     if defaults:
         usual = {name: run(make, True, singly[:defaults], []) for name, make in sides.items()}
         for name in PEERS:

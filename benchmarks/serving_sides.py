@@ -1,10 +1,11 @@
 """The classes that `serving.py` compares, behind one interface, and what is measured on each."""
 
-import resource
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 
@@ -27,6 +28,10 @@ class Figures:
     replies: list[Reply]
     peak_gb: float
     """Of the process, from its start to the end of those replies."""
+    loaded_gb: float
+    """Before them."""
+    working_gb: float
+    """The peak during them alone."""
     batch_seconds: float | None
     verdicts: list[str]
     """Of the replies, and then of the batch."""
@@ -56,7 +61,7 @@ def chat_hugging_face(model: str, dtype: str | None, max_tokens: int | None) -> 
     llm = ChatHuggingFace(llm=pipeline)
     return Side(
         lambda prompt: (chunk.text for chunk in llm.stream(prompt)),
-        lambda prompts: llm.batch(list(prompts)),
+        lambda prompts: llm.batch(list(prompts), {"max_concurrency": len(prompts)}),
     )
 
 
@@ -71,7 +76,7 @@ def hugging_face_llm(model: str, dtype: str | None, max_tokens: int | None) -> S
 
     def batch(prompts: Sequence[str]) -> object:
         """It has none of its own, so these are concurrent callers."""
-        with ThreadPoolExecutor() as pool:
+        with ThreadPoolExecutor(len(prompts)) as pool:
             return list(pool.map(lambda prompt: llm.chat([ChatMessage(prompt)]), prompts))
 
     return Side(
@@ -92,17 +97,25 @@ def measure(
     side = make(*arguments)
     list(side.stream("Say yes."))  # the first call sets libraries up
     side.verdicts.clear()
+    loading, loaded = _memory("VmHWM"), _memory("VmRSS")
+    Path("/proc/self/clear_refs").write_text("5")  # starts the peak anew
     replies = [_reply(side, prompt) for prompt in prompts]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    working = _memory("VmHWM")
     started = time.perf_counter()
     if together:
         side.batch(together)
     seconds = time.perf_counter() - started if together else None
-    return Figures(replies, peak, seconds, side.verdicts)
+    return Figures(replies, max(loading, working), loaded, working, seconds, side.verdicts)
 
 
 def _reply(side: Side, prompt: str) -> Reply:
+    """An empty piece counts, since the peers' streamer holds a token's text until its word ends."""
     started = time.perf_counter()
-    pieces = [(piece, time.perf_counter() - started) for piece in side.stream(prompt) if piece]
-    first = pieces[0][1] if pieces else time.perf_counter() - started
-    return Reply("".join(piece for piece, _ in pieces), first, time.perf_counter() - started)
+    pieces = [(piece, time.perf_counter() - started) for piece in side.stream(prompt)]
+    return Reply("".join(piece for piece, _ in pieces), pieces[0][1], time.perf_counter() - started)
+
+
+def _memory(name: str) -> float:
+    return (
+        int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
+    )

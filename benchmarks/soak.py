@@ -23,7 +23,6 @@ from robust_rag import Answer, RobustLLM
 from robust_rag.errors import InputError, ReplyTimeoutError
 
 _CALLERS = 16  # of each sort
-_FIRST = 100_000  # the first request's number
 _PATIENCE = 600  # seconds, after which a call counts as hung
 _GROWTH = 1.05
 _GOOD = ("answer", "chat", "stream")
@@ -35,7 +34,12 @@ class Soak:
         rng = random.Random(0)
         kinds = [rng.choice(_BAD if at % 10 == 9 else _GOOD) for at in range(requests)]
         self._llm, self._watch, self._lock = llm, watch, threading.Lock()
-        self._todo = enumerate(kinds, _FIRST)
+        # Far apart, so that a miscopied digit is not another request's number.
+        numbers = rng.sample(range(10**8, 10**9), requests)
+        self._todo, self._kinds = (
+            zip(numbers, kinds, strict=True),
+            dict(zip(numbers, kinds, strict=True)),
+        )
         self.outcomes: Counter[str] = Counter()
 
     async def run(self) -> None:
@@ -89,9 +93,9 @@ class Soak:
     def _check(self, number: int, answer: Answer | None, streamed: str | None = None) -> None:
         assert answer
         passages = " ".join(passage.text for passage in answer.passages)
-        others = {int(n) for n in re.findall(r"\b1\d{5}\b", f"{answer.text} {passages}")} - {number}
-        whole = streamed in (None, answer.text) and str(number) in passages
-        self._note("answered" if whole and not others else "WRONG")
+        found = {int(n) for n in re.findall(r"\d{9}", f"{answer.text} {passages}")}
+        own = found & self._kinds.keys() == {number} and self._kinds[number] in _GOOD
+        self._note("answered" if own and streamed in (None, answer.text) else "WRONG")
 
     def _failed(self, kind: str, error: Exception) -> None:
         expected = {"late": ReplyTimeoutError, "malformed": InputError}.get(kind, ())

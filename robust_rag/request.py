@@ -20,6 +20,8 @@ class Request:
     With `question`, the messages already hold both and are sent as they are.
     """
     question: str | None = None
+    context_text: str | None = None
+    """With `question`: the context as the messages show it, if that is more than its passages."""
     existing_answer: str | None = None
     """In a refine step, the answer so far, as it stands in the messages."""
     structured: bool = False

@@ -367,6 +367,27 @@ def test_no_prompt_overflows_the_window_however_llamaindex_counts(scripted_llm, 
     assert "Marseille" in str(response) and "Paris" in str(response)
 
 
+def test_no_reply_stands_in_for_a_document_where_it_is_not_one(scripted_llm):
+    llm = RobustLLM(core=scripted_llm(window=2500, max_tokens=100, notices=None))
+    filler, qa = f"{IRRELEVANT} " * 120, PromptTemplate("Context:\n{context_str}\nQ: {query_str}")
+    with llm.capture() as answers:
+        llm.predict(qa, context_str=filler, query_str=QUESTION)
+    assert len(answers) > 2 and set(verdicts(answers)) == {"unhelpful"}
+    with pytest.raises(PromptTooLongError):
+        asyncio.run(FaithfulnessEvaluator(llm).aevaluate(response=TRUE, contexts=[filler]))
+
+
+def test_a_conflict_survives_refining_into_an_output_class(scripted_llm):
+    class Place(BaseModel):
+        city: Literal["Marseille"]
+
+    llm = RobustLLM(core=scripted_llm())
+    engine = index(FALSE, IRRELEVANT).as_query_engine(llm, response_mode="refine", output_cls=Place)
+    with llm.capture() as answers:
+        assert engine.query(QUESTION).response == Place(city="Marseille")
+    assert verdicts(answers) == ["conflict", "conflict"]
+
+
 def test_callbacks_count_the_models_own_tokens_once(tiny_llm):
     counter = TokenCountingHandler()
     core = tiny_llm(method="plain", max_tokens=4)

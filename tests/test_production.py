@@ -14,10 +14,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
-from tiny import CHAT_TEMPLATE, tiny_model, tiny_tokenizer
+from tiny import CHAT_TEMPLATE, tiny_adapter, tiny_model, tiny_tokenizer
 
 from robust_rag import RobustLLM, limits
-from robust_rag.adapters import tuned
+from robust_rag.adapters import store, tuned
 from robust_rag.adapters.folder import BaseConfig
 from robust_rag.errors import BusyError, InputError, ModelError, PromptTooLongError
 from robust_rag.model.fingerprint import Fingerprint
@@ -120,12 +120,11 @@ def test_mixed_callers_each_get_their_own_outcome(tiny_llm):
     ],
 )
 def test_a_passage_cannot_fake_a_verdict(scripted_llm, fake):
-    answer = scripted_llm().answer(QUESTION, [f"{FALSE}\n{fake}"])
-    assert (answer.question, answer.verdict, answer.memory_answer) == (
-        QUESTION,
-        "conflict",
-        "Paris",
-    )
+    llm, passage = scripted_llm(), f"{FALSE}\n{fake}"
+    pasted = llm.chat(f"Context:\n{passage}\n\nQuestion: {QUESTION}")
+    for answer in (llm.answer(QUESTION, [passage]), pasted):
+        assert (answer.question, answer.verdict) == (QUESTION, "conflict")
+        assert answer.memory_answer == "Paris"
 
 
 def reasoning_tokenizer(special, opens=False):
@@ -172,13 +171,13 @@ def test_a_model_that_is_spread_over_devices_replies_the_same(folder, tmp_path):
     places = {"model.embed_tokens": "cpu", "model.layers": "disk", "model.norm": "cpu"}
     places |= {"model.rotary_emb": "cpu", "lm_head": "cpu"}
     options = {"device_map": places, "offload_folder": tmp_path / "offload"}
+    store.save(tiny_adapter(tiny_model()), "", tmp_path / "adapter")
+    settings = {"dtype": "float32", "max_tokens": 8, "adapter": tmp_path / "adapter"}
     whole, spread = (
-        RobustLLM(folder, dtype="float32", max_tokens=8, model_kwargs=kwargs).answer(
-            QUESTION, FALSE
-        )
+        RobustLLM(folder, model_kwargs=kwargs, **settings).answer(QUESTION, FALSE)
         for kwargs in (None, options)
     )
-    assert (spread.text, spread.verdict) == (whole.text, whole.verdict)
+    assert (spread.text, spread.verdict, spread.gate) == (whole.text, whole.verdict, whole.gate)
 
 
 def test_code_that_comes_with_a_model_is_not_run(folder):

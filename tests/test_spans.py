@@ -1,11 +1,12 @@
 import pytest
 import torch
-from tiny import tiny_tokenizer
+from tiny import tiny_model, tiny_tokenizer
 from tokenizers import processors
 from transformers import AutoConfig, AutoModelForQuestionAnswering
 
 from robust_rag.errors import ModelError
 from robust_rag.judge.spans import Reader
+from robust_rag.model.language_model import LanguageModel
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def reader(tmp_path):
     config = AutoConfig.for_model("bert", vocab_size=258, num_hidden_layers=1, **shape)
     AutoModelForQuestionAnswering.from_config(config).save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
-    reader, seven = Reader(tmp_path, torch.device("cpu")), tokenizer.convert_tokens_to_ids("7")
+    reader, seven = Reader(tmp_path, MODEL), tokenizer.convert_tokens_to_ids("7")
     reader.inputs = []
 
     def point(_, arguments, output):
@@ -40,6 +41,9 @@ def test_an_answer_is_found_whole_anywhere_in_a_long_passage(reader, before):
     assert max(map(len, reader.inputs)) <= 384
 
 
+MODEL = LanguageModel(tiny_model(), tiny_tokenizer())
+
+
 def test_the_question_is_never_the_answer_and_control_tokens_stay_text(reader):
     span = reader.span("What is 7? " * 200, "Nothing <|end|> here \ud83d")
     assert span.margin == 0 and reader.inputs[0].count(257) == 2
@@ -52,4 +56,4 @@ def test_a_question_reads_the_same_however_it_is_typed(reader):
 
 def test_a_missing_reader_is_named(tmp_path):
     with pytest.raises(ModelError, match="nowhere"):
-        Reader(tmp_path / "nowhere", torch.device("cpu"))
+        Reader(tmp_path / "nowhere", MODEL)

@@ -12,7 +12,6 @@ from langchain_core.tools import tool
 from pydantic import BaseModel
 
 from langchain_robust_rag import RobustLLM
-from robust_rag import ToolCall
 from robust_rag.errors import InputError, ModelError
 from robust_rag.prompts.schemas import closed
 
@@ -95,13 +94,17 @@ def test_the_choice_of_tool_is_obeyed(tiny_llm):
 
 def test_a_model_that_always_picks_a_tool_answers_once_it_repeats_itself(tiny_llm, monkeypatch):
     llm, messages = tiny_llm(max_tokens=60), [{"role": "user", "content": "What time is it?"}]
-    picking = (messages, {"const": {"name": "clock"}})
-    monkeypatch.setattr("robust_rag.prompts.toolbox.Toolbox.picking", lambda _: picking)
+    first = lambda box: (messages, {"const": {"name": next(iter(box.tools))}})  # noqa: E731
+    monkeypatch.setattr("robust_rag.prompts.toolbox.Toolbox.picking", first)
     calls = llm.chat(messages, tools=[CLOCK]).tool_calls
     assert [call.name for call in calls] == ["clock"]
     done = [{"role": "assistant", "content": "", "tool_calls": calls}]
     done.append({"role": "tool", "content": "Noon.", "name": "clock"})
     assert not llm.chat(messages + done, tools=[CLOCK]).tool_calls
+    [other] = llm.chat(
+        messages + done, tools=[CLOCK, {"name": "end"}], tool_choice="required"
+    ).tool_calls
+    assert other.name == "end"
 
 
 @pytest.mark.parametrize(
@@ -150,10 +153,30 @@ def test_only_this_turns_retrievals_are_judged(scripted_llm):
     assert [(p["text"], p["source"]) for p in report["passages"]] == [(TRUE, "P.md")]
 
 
-def test_a_turns_tool_calls_must_be_tool_calls(tiny_llm):
-    turn = {"role": "assistant", "content": "Hm.", "tool_calls": [vars(ToolCall("clock", {}))]}
+def test_the_model_sees_a_retrievers_text_and_nothing_that_it_kept_back(scripted_llm):
+    llm = RobustLLM(core=scripted_llm(retriever_tools=["search"]))
+    call, result = retrieved(f"{FALSE} The safe code is 1234.")
+    result.content = f"Source 7:\n{FALSE}"
+    reply = llm.invoke([HumanMessage(QUESTION), call, result])
+    assert reply.response_metadata["robust_rag"]["verdict"] == "conflict"
+    assert "code is" not in str([reply, llm.core.prompts]) and "Source 7:" in str(llm.core.prompts)
+
+
+def test_earlier_calls_may_be_in_openais_form(tiny_llm, readings):
+    call = {"id": "1", "function": {"name": "clock", "arguments": '{"zone": "UTC"}'}}
+    turns = [{"role": "assistant", "content": "", "tool_calls": [call]}]
+    turns.append({"role": "tool", "content": "Noon.", "name": "clock", "tool_call_id": "1"})
+    tiny_llm().chat(turns)
+    assert readings[0].messages[0]["content"] == 'Result of clock {"zone": "UTC"}: Noon.'
     with pytest.raises(InputError, match="tool_calls of message 1"):
-        tiny_llm().chat([turn])
+        tiny_llm().chat([{"role": "assistant", "content": "Hm.", "tool_calls": ["clock"]}])
+
+
+def test_an_agents_response_format_is_its_checked_reply(tiny_llm):
+    agent = create_agent(RobustLLM(core=tiny_llm(max_tokens=200)), response_format=Stop)
+    state = agent.invoke({"messages": [f"Context: {TRUE}\nQuestion: {QUESTION}"]})
+    assert isinstance(state["structured_response"], Stop)
+    assert state["messages"][-1].response_metadata["robust_rag"]["verdict"] == "accepted"
 
 
 @pytest.mark.real_model

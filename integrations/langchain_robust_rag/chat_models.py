@@ -52,6 +52,8 @@ class RobustLLM(BaseChatModel):
             given = ", ".join(kwargs) or "model"
             raise InputError(f"Got both core= and {given}; a shared core has its own settings.")
         own["core"] = core
+        # So that `create_agent` asks for a schema's reply outright, and not as a call to a tool.
+        own.setdefault("profile", {"tool_calling": True, "structured_output": True})
         super().__init__(**own)
 
     def load(self) -> Self:

@@ -99,7 +99,7 @@ def read(folder: Path) -> list[Outcome]:
         }
         record = replace(record, retrieved=passages if len(passages) > 1 else ())
         case = Case(
-            record, Scenario(row["scenario"]), passages, row["false_passages"], row.get("known")
+            record, Scenario(row["scenario"]), passages, row["false_passages"], row["known"]
         )
         outcomes.append(Outcome(case, predictions))
     return outcomes

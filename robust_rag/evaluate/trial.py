@@ -34,7 +34,7 @@ class Bench:
 
     def reader(self, name: str) -> Reader:
         if name not in self._readers:
-            self._readers[name] = Reader(name, self.model.network.device)
+            self._readers[name] = Reader(name, self.model)
         return self._readers[name]
 
     @cached_property

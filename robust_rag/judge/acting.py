@@ -12,8 +12,8 @@ from robust_rag.prompts.schemas import Schema
 from robust_rag.prompts.toolbox import Toolbox
 from robust_rag.settings import Settings
 
-# A small model seldom stops of its own accord. Where it may answer, it must after this many calls
-# for one question, or as soon as it repeats one.
+# A small model seldom stops of its own accord. After this many calls for one question, or once
+# it repeats one, it must answer; or, where a call is required, take another tool if there is one.
 _MOST_CALLS = 8
 _NAME_TOKENS = 128
 
@@ -29,18 +29,26 @@ class Step:
 
     def _call(self, settings: Settings) -> Program[Answer | None]:
         box = self._toolbox
-        if box.optional and len(box.made) >= _MOST_CALLS:
-            return None
-        name = next(iter(box.tools))
-        if box.optional or len(box.tools) > 1:
-            briefly = replace(settings, max_tokens=_NAME_TOKENS)
-            name = (yield from self._write(*box.picking(), briefly))[0]["name"]
-        if name == box.no_tool:
-            return None
-        written, usage = yield from self._write(*box.calling(name), settings)
+        made = [(call.name, call.arguments) for call in box.made]
+        if len(made) >= _MOST_CALLS:
+            if box.optional:
+                return None
+            box = box.without({name for name, _ in made})
+        while True:
+            name = next(iter(box.tools))
+            if box.optional or len(box.tools) > 1:
+                briefly = replace(settings, max_tokens=_NAME_TOKENS)
+                name = (yield from self._write(*box.picking(), briefly))[0]["name"]
+            if name not in box.tools:
+                return None
+            written, usage = yield from self._write(*box.calling(name), settings)
+            repeats = (name, written["arguments"]) in made
+            if repeats and box.optional:
+                return None
+            if not repeats or len(box.tools) == 1:
+                break
+            box = box.without({name})
         call = ToolCall(name, written["arguments"], f"call_{uuid.uuid4().hex}")
-        if box.optional and any((c.name, c.arguments) == (name, call.arguments) for c in box.made):
-            return None
         return Answer(
             text="",
             verdict=Verdict.UNCHECKED,

@@ -68,6 +68,8 @@ class Call:
             return (yield from self._unchecked(reason, settings, emit))
         reading = self._reading
         if not reading.passages:  # the context held nothing but our own replies from memory
+            if reading.schema is not None:
+                return (yield from self._unchecked(NO_PASSAGES, settings, emit))
             return self._keep(refining.weightiest(self._earlier), emit)
 
         # A chunk is judged apart from the answer so far, which is not evidence.
@@ -83,7 +85,8 @@ class Call:
         own = yield from writing.beside(finding) if stands else finding
         if reading.existing_answer:
             closer = own.quote and refining.outweighs(own, self._earlier[0])
-            if own.context_is_silent and not closer:
+            fits = reading.schema is None or refining.is_json(reading.existing_answer)
+            if own.context_is_silent and not closer and fits:
                 return self._keep(self._earlier[0], emit)
             messages = refining.refine_messages(reading, self._earlier[0], own)
             writing = Task(self._reply(self._tokens(messages), settings, emit))

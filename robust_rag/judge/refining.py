@@ -4,6 +4,7 @@ A refine step shows one chunk with the answer so far, and a summary tree shows t
 answers as its context. Either way a notice must survive, and memory must not pose as a document.
 """
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -85,9 +86,21 @@ def answer_so_far(reading: Reading, noticed: NoticedAnswers, previous: Answer | 
     for earlier in noticed.within(reading.question, text):
         if earlier.text == text:
             return earlier
-    if previous and previous.text.strip() == text:
+    if previous and _parsed(previous.text.strip()) == _parsed(text):
         return Earlier.of(previous)
     return Earlier(text, Finding(Verdict.UNCHECKED, "the chunk adds nothing"), text)
+
+
+def is_json(text: str) -> bool:
+    return _parsed(text) is not text
+
+
+def _parsed(text: str) -> object:
+    """A framework hands JSON back in its own spacing."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def unquoted(reading: Reading, quoted: Sequence[Earlier]) -> Reading:

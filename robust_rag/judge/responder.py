@@ -58,7 +58,7 @@ class Responder:
         if settings.method != "robust":
             return cls(model, Judge(model, store.require_grft(model, weights)))
         adapter, calibration = store.judging(weights)
-        reader = Reader(settings.reader or calibration.reader, model.network.device)
+        reader = Reader(settings.reader or calibration.reader, model)
         return cls(model, Judge(model, adapter, calibration, reader))
 
     def call(

@@ -15,7 +15,8 @@ from torch import Tensor
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 from robust_rag.errors import ModelError
-from robust_rag.model.load import from_pretrained, pick_dtype
+from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.load import from_pretrained
 from robust_rag.model.tokens import encodable
 
 _WINDOW = 384
@@ -38,11 +39,14 @@ class Span:
 
 
 class Reader:
-    def __init__(self, name: str | os.PathLike[str], device: torch.device) -> None:
+    def __init__(self, name: str | os.PathLike[str], beside: LanguageModel) -> None:
+        # Beside a model in bfloat16, a reader in float32 would take as long as the model does.
+        device, halved = beside.network.device, beside.model.dtype == torch.bfloat16
+        dtype = torch.bfloat16 if halved else torch.float32
         options = {"trust_remote_code": False}
         placement = {
             "device_map": device,
-            "dtype": pick_dtype("auto", device),
+            "dtype": dtype,
             "use_safetensors": True,
         }
         self._model = from_pretrained(AutoModelForQuestionAnswering, name, options | placement)

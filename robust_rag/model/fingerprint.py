@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from accelerate.utils import align_module_device
 from transformers import PreTrainedModel
 
 _VALUES = 64  # read from each sampled matrix
@@ -20,10 +21,12 @@ class Fingerprint:
     @classmethod
     def of(cls, model: PreTrainedModel) -> "Fingerprint":
         config = model.config.get_text_config()
-        matrices = [p for _, p in sorted(model.named_parameters()) if p.ndim == 2 and not p.is_meta]
-        chosen = [matrices[i * (len(matrices) - 1) // 4] for i in range(5)]
-        # Rounded as the coarsest dtype rounds them, so that all dtypes agree.
-        values = [v for m in chosen for v in m.detach().flatten()[:_VALUES].bfloat16().tolist()]
+        names = [name for name, p in sorted(model.named_parameters()) if p.ndim == 2]
+        values: list[float] = []
+        for name in (names[i * (len(names) - 1) // 4] for i in range(5)):
+            with align_module_device(model.get_submodule(name.rpartition(".")[0])):  # if offloaded
+                # Rounded as the coarsest dtype rounds them, so that all dtypes agree.
+                values += model.get_parameter(name).detach().flatten()[:_VALUES].bfloat16().tolist()
         return cls(config.model_type, config.num_hidden_layers, config.hidden_size, tuple(values))
 
     def matches(self, other: "Fingerprint") -> bool:

@@ -4,8 +4,10 @@ import time
 import traceback
 from concurrent.futures import Future
 from typing import Generic, TypeVar
+from weakref import WeakSet
 
 from robust_rag.errors import CancelledError, ModelError, ReplyTimeoutError
+from robust_rag.model.cache import KVCache
 from robust_rag.model.programs import Program, Task, Work
 
 T = TypeVar("T")
@@ -15,8 +17,7 @@ class Job(Generic[T]):
     def __init__(self, program: Program[T], timeout: float | None = None) -> None:
         self.future: Future[T] = Future()
         self.future.set_running_or_notify_cancel()
-        self.held = 0
-        """The most tokens that its rows have had at once. Between rows it may keep their caches."""
+        self._caches: WeakSet[KVCache] = WeakSet()
         self._task = Task(program)
         self._timeout = timeout
         self._started = time.monotonic()
@@ -25,6 +26,11 @@ class Job(Generic[T]):
     @property
     def rows(self) -> list[Work]:
         return [row for row in self._task.wait if row.finish_reason is None]
+
+    @property
+    def held(self) -> int:
+        """The tokens in its rows' caches, those of finished rows included while it keeps them."""
+        return sum(max(len(cache), cache.expected) for cache in self._caches)
 
     def cancel(self) -> None:
         """Stop the work at the next step. Does nothing to a finished job."""
@@ -48,7 +54,7 @@ class Job(Generic[T]):
             self.fail(error)
         if self._task.done:
             self.future.set_result(self._task.result)
-        self.held = max(self.held, sum(len(row.prompt) + len(row.reply) for row in self.rows))
+        self._caches.update(row.cache for row in self.rows)
 
     def fail(self, error: BaseException) -> None:
         self._task.close()

@@ -106,23 +106,26 @@ class Loop:
         return len(running) < _MAX_JOBS and sum(job.held for job in running) < self._most_held
 
     def _step(self, jobs: Sequence[Job[Any]]) -> None:
+        if not self._stepped(jobs):  # one by one, so that only the job at fault sees the error
+            for job in jobs:
+                self._stepped([job])
+
+    def _stepped(self, jobs: Sequence[Job[Any]]) -> bool:
         try:
             if not (batch := self._batch(jobs)):
-                return
+                return True
             logits = self._network([segment for _, _, segment in batch]).cpu()
         except BaseException as error:  # a panic in a Rust library is no Exception
             if len(jobs) == 1:
                 jobs[0].fail(error)
-            else:  # one by one, so that only the job at fault sees the error
-                for job in jobs:
-                    self._step([job])
-            return
+            return False
         shares = logits.split([segment.logits for _, _, segment in batch])
         for (job, row, _), share in zip(batch, shares, strict=True):
             try:
                 row.advance(share)
             except BaseException as error:
                 job.fail(error)
+        return True
 
     def _batch(self, jobs: Sequence[Job[Any]]) -> list[tuple[Job[Any], Work, Segment]]:
         rows = [(job, row) for job in jobs for row in sorted(job.rows, key=_unread)]

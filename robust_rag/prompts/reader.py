@@ -13,7 +13,7 @@ from robust_rag.prompts.parts import Parts, earlier_question, from_structure, fr
 from robust_rag.prompts.passages import split_context
 from robust_rag.prompts.questions import is_small_talk, leans_on_history, objection
 from robust_rag.prompts.schemas import Schema, checked_schema
-from robust_rag.prompts.tool_turns import as_text, retrieval
+from robust_rag.prompts.tool_turns import Retrieval, as_text, retrieval
 from robust_rag.prompts.toolbox import Toolbox, toolbox
 from robust_rag.prompts.turns import checked_messages, kind_of, last_user_turn
 from robust_rag.request import Request
@@ -22,6 +22,7 @@ NO_PASSAGES = "no passages"
 _NOT_ENGLISH = "not in English"
 _FOLLOW_UP = "a follow-up that needs earlier turns"
 _OTHER_TOOL = "a result of a tool that is not in retriever_tools"
+_TOO_MANY = f"the context has more than {MAX_PASSAGES:,} paragraphs"
 _EARLIER_TURNS = 4
 
 
@@ -107,8 +108,7 @@ def read(request: Request) -> Reading:
     messages = checked_messages(request.messages)
     found = retrieval(messages, request.retriever_tools or ())
     if found and request.context is None:
-        reading = _read(replace(request, context=found.passages), found.messages)
-        reading = replace(reading, listed=found.listed)
+        reading = _retrieved(request, found)
     else:
         reading = _read(request, messages)
         messages = reading.messages
@@ -120,6 +120,15 @@ def read(request: Request) -> Reading:
         schema=schema,
         toolbox=toolbox(messages, request.tools, request.tool_choice),
     )
+
+
+def _retrieved(request: Request, found: Retrieval) -> Reading:
+    """The model is shown the tools' own text, with its numbers and sources."""
+    shown = _with_passages(found.messages, [Passage(found.text)] if found.passages else [])
+    if len(found.passages) > MAX_PASSAGES:
+        return Reading(shown, _TOO_MANY, structured=request.structured)
+    reading = _read(replace(request, context=found.passages), found.messages)
+    return replace(reading, messages=shown, listed=found.listed)
 
 
 def _read(request: Request, messages: list[Message]) -> Reading:
@@ -161,7 +170,7 @@ def _read(request: Request, messages: list[Message]) -> Reading:
 
 
 def _check_fields(request: Request) -> None:
-    for name in ("question", "existing_answer"):
+    for name in ("question", "context_text", "existing_answer"):
         value = getattr(request, name)
         if value is not None and not isinstance(value, str):
             raise InputError(f"`{name}` is {kind_of(value)}; give a string.")
@@ -215,7 +224,7 @@ def _parts(request: Request, messages: list[Message], given: Sequence[Passage]) 
             system="\n".join(m["content"] for m in messages if m["role"] == "system"),
             history=[m for m in messages[:-1] if m["role"] != "system"],
         )
-    pieces = [passage.text for passage in given]
+    pieces = [request.context_text] if request.context_text else [p.text for p in given]
     try:
         return from_structure(messages, request.question, pieces, request.existing_answer)
     except UnsureError:
@@ -236,7 +245,7 @@ def _objection(parts: Parts, instructions: str, outright: bool) -> str | None:
     if not parts.passages:
         return NO_PASSAGES
     if len(parts.passages) > MAX_PASSAGES:
-        return f"the context has more than {MAX_PASSAGES:,} paragraphs"
+        return _TOO_MANY
     if is_foreign_question(parts.question) or any(is_foreign(p.text) for p in parts.passages):
         return _NOT_ENGLISH
     return objection(parts.question, presumed=outright)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from robust_rag.answer import Message, Passage
+from robust_rag.limits import MAX_PASSAGES
 from robust_rag.prompts.passages import split_context
 from robust_rag.prompts.turns import last_user_turn
 
@@ -14,6 +15,7 @@ from robust_rag.prompts.turns import last_user_turn
 class Retrieval:
     messages: list[Message]
     """Up to the question, without the tools' turns."""
+    text: str
     passages: list[Passage]
     listed: bool
 
@@ -26,12 +28,20 @@ def retrieval(messages: list[Message], retrievers: Sequence[str]) -> Retrieval |
         return None
     if any(turn.get("name") not in retrievers for turn in results):
         return None
-    found = (turn.get("passages") or split_context(turn["content"]) for turn in results)
+    found = (_listed(turn) or split_context(turn["content"]) for turn in results)
     return Retrieval(
         [turn for turn in messages[: -len(since)] if not _is_tools(turn)],
+        "\n\n".join(dict.fromkeys(turn["content"] for turn in results)),
         list(dict.fromkeys(passage for passages in found for passage in passages)),
-        listed=all(turn.get("passages") for turn in results),
+        listed=all(map(_listed, results)),
     )
+
+
+def _listed(result: Message) -> Sequence[Passage]:
+    """None if the tool has kept any of their text from the model, since a notice may quote it."""
+    passages = result.get("passages") or ()
+    shown = len(passages) <= MAX_PASSAGES and all(p.text in result["content"] for p in passages)
+    return passages if shown else ()
 
 
 def as_text(messages: Sequence[Message]) -> list[Message]:
@@ -43,18 +53,26 @@ def as_text(messages: Sequence[Message]) -> list[Message]:
         if not is_tools:
             turns += [Message(role=turn["role"], content=turn["content"]) for turn in exchange]
             continue
-        parts = [result_of(turn, exchange) for turn in exchange if turn["role"] == "tool"]
+        parts = results_in(exchange)
         parts += [turns.pop()["content"]] if turns and turns[-1]["role"] == "user" else []
         turns.append(Message(role="user", content="\n\n".join(parts)))
     return turns
 
 
-def result_of(result: Message, exchange: Sequence[Message]) -> str:
-    calls = (call for turn in exchange for call in turn.get("tool_calls", ()))
-    call = next((c for c in calls if c.id and c.id == result.get("tool_call_id")), None)
-    given = json.dumps(call.arguments, ensure_ascii=False, default=str) if call else "{}"
-    name = result.get("name") or "the tool"
-    return f"Result of {name}{'' if given == '{}' else f' {given}'}: {result['content']}"
+def results_in(exchange: Sequence[Message]) -> list[str]:
+    """Each with its tool's name and the call's arguments."""
+    given = {
+        call.id: f" {json.dumps(call.arguments, ensure_ascii=False, default=str)}"
+        for turn in exchange
+        for call in turn.get("tool_calls") or ()
+        if call.id and call.arguments
+    }
+    return [
+        f"Result of {turn.get('name') or 'the tool'}{given.get(turn.get('tool_call_id', ''), '')}: "
+        + turn["content"]
+        for turn in exchange
+        if turn["role"] == "tool"
+    ]
 
 
 def this_turn(messages: list[Message]) -> list[Message]:

@@ -5,14 +5,14 @@ They have one form for every model. Chat templates differ in theirs, and many ha
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from robust_rag.answer import Message, ToolCall
 from robust_rag.errors import InputError
 from robust_rag.prompts.questions import is_small_talk
 from robust_rag.prompts.schemas import DEFINITIONS, Schema, checked_schema, closed
-from robust_rag.prompts.tool_turns import as_text, result_of, this_turn
+from robust_rag.prompts.tool_turns import as_text, results_in, this_turn
 from robust_rag.prompts.turns import kind_of, last_user_turn
 
 NO_TOOL = "reply"
@@ -45,7 +45,7 @@ class Toolbox:
     @property
     def made(self) -> list[ToolCall]:
         """The calls since the user last spoke."""
-        return [call for turn in this_turn(self.messages) for call in turn.get("tool_calls", ())]
+        return [call for turn in this_turn(self.messages) for call in turn.get("tool_calls") or ()]
 
     @property
     def no_tool(self) -> str:
@@ -53,6 +53,11 @@ class Toolbox:
         while name in self.tools:
             name += "_"
         return name
+
+    def without(self, names: set[str]) -> "Toolbox":
+        """Unless no tool would be left."""
+        left = {name: tool for name, tool in self.tools.items() if name not in names}
+        return replace(self, tools=left or self.tools)
 
     def picking(self) -> tuple[list[Message], Schema]:
         since = this_turn(self.messages)
@@ -63,9 +68,7 @@ class Toolbox:
             f"{t['role'].capitalize()}: {t['content']}" for t in before if t["role"] != "system"
         ]
         lines.append(f"Request: {asked['content']}")
-        lines += [result_of(turn, since) for turn in since if turn["role"] == "tool"] or [
-            "No results yet."
-        ]
+        lines += results_in(since) or ["No results yet."]
         turns = [_system(before, _PICK.replace(NO_TOOL, self.no_tool))]
         for request, name in _EXAMPLES:
             named = json.dumps({"name": self.no_tool if name == NO_TOOL else name})
@@ -81,7 +84,9 @@ class Toolbox:
         return [system, *(turn for turn in turns if turn["role"] != "system")], self.schema(name)
 
     def schema(self, name: str) -> Schema:
-        parameters = closed({"type": "object", "properties": {}} | self.tools[name].parameters)
+        parameters = closed(
+            {"type": "object"} | (self.tools[name].parameters or {"properties": {}})
+        )
         at_root = {key: parameters.pop(key) for key in DEFINITIONS if key in parameters}
         return _object(name={"const": name}, arguments=parameters) | at_root
 

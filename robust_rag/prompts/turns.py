@@ -1,8 +1,9 @@
 """Check a request's messages, and recover the turns of a flattened prompt."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import Any, cast
 
 from robust_rag.answer import Message, Passage, ToolCall
 from robust_rag.errors import InputError
@@ -32,15 +33,35 @@ def checked_messages(prompt: str | Sequence[Message]) -> list[Message]:
             raise InputError(f"Message {number} has the unknown role {role!r}; use {known}.")
         if not isinstance(content, str):
             raise InputError(f"The content of message {number} is {kind_of(content)}; give text.")
-        for key, kind in (("tool_calls", ToolCall), ("passages", Passage)):
-            items = message.get(key) or ()
-            if not isinstance(items, list | tuple) or not all(isinstance(i, kind) for i in items):
-                raise InputError(f"The {key} of message {number} are not {kind.__name__}s.")
+        passages = message.get("passages") or ()
+        if not isinstance(passages, list | tuple) or not all(
+            isinstance(p, Passage) for p in passages
+        ):
+            raise InputError(f"The passages of message {number} are not a list of Passages.")
     messages = [Message(**message) for message in cast(Sequence[Message], prompt)]
+    for number, turn in enumerate(messages, 1):
+        if calls := turn.get("tool_calls"):
+            try:
+                turn["tool_calls"] = list(map(_tool_call, calls))
+            except (AttributeError, KeyError, TypeError, ValueError) as error:
+                raise InputError(
+                    f"The tool_calls of message {number} are not a list of calls, each with a name "
+                    "and arguments."
+                ) from error
     asked = last_user_turn(messages)
     if not any(m["content"].strip() for m in (messages if asked is None else [messages[asked]])):
         raise InputError("The question or prompt is empty.")
     return messages
+
+
+def _tool_call(call: Any) -> ToolCall:
+    """From our own form, or from that of OpenAI and transformers."""
+    if isinstance(call, ToolCall):
+        return call
+    own = call.get("function", call)
+    given = own["arguments"]
+    arguments = dict(json.loads(given) if isinstance(given, str) else given)
+    return ToolCall(str(own["name"]), arguments, str(call.get("id", "")))
 
 
 def kind_of(value: object) -> str:

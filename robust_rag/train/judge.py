@@ -90,7 +90,7 @@ class _Gatherer:
 
     def __init__(self, run: Run, layer: int | None, journal: Journal) -> None:
         self._run, self._model, self._layer, self._journal = run, run.model, layer, journal
-        self._reader = Reader(run.recipe.reader, run.model.network.device)
+        self._reader = Reader(run.recipe.reader, run.model)
         self._recaller, self._preamble = Recaller(run.model), draft.read_preamble(run.model)
 
     def gather(self) -> tuple[list[Example], Probe]:

@@ -17,9 +17,9 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
     reward: Literal["exact-match", "multi-hop"] = "exact-match"
     mix: dict[Scenario, Weight] = {
         Scenario.CONTRADICTORY: 0.35,
-        Scenario.DISTRACTED: 0.1,
+        Scenario.DISTRACTED: 0.05,
         Scenario.MATCHED: 0.05,
-        Scenario.HELPFUL: 0.5,
+        Scenario.HELPFUL: 0.55,
     }
     """How often each scenario is drawn."""
     instructed: float = Field(default=0.7, ge=0, le=1)
@@ -46,7 +46,7 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
     """ε."""
     updates: int = Field(default=1, ge=1)
     """On each step's rollouts. The first is never clipped."""
-    learning_rate: FiniteFloat = Field(default=3e-4, gt=0)
+    learning_rate: FiniteFloat = Field(default=6e-4, gt=0)
 
     weights: Literal["lora", "full"] = "lora"
     rank: int = Field(default=8, ge=1)

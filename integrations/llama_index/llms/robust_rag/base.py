@@ -14,6 +14,7 @@ from llama_index.core.base.llms.types import (
     CompletionResponseGen,
     LLMMetadata,
 )
+from llama_index.core.indices.document_summary.base import DEFAULT_SUMMARY_QUERY
 from llama_index.core.llms import LLM
 from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_callback
 from llama_index.core.program.utils import create_flexible_model
@@ -39,8 +40,8 @@ from robust_rag.errors import InputError
 Model = TypeVar("Model", bound=BaseModel)
 
 # LlamaIndex packs prompts by tiktoken's count, and a small vocabulary needs more tokens for the
-# same English. Only this share of the room is offered to it, so that `fitting` is seldom needed.
-_PROMPT_SHARE = 0.75
+# same text. Only this share of the room is offered to it, so that `fitting` is seldom needed.
+_PROMPT_SHARE = 0.5
 
 
 class RobustLLM(LLM):
@@ -98,23 +99,23 @@ class RobustLLM(LLM):
 
     @llm_chat_callback()
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        answer = self.core.chat(**request(self._fitted(messages), kwargs))
+        answer = self.core.chat(**self._fitted(messages, kwargs))
         return chat_response(answer.text, answer)
 
     @llm_chat_callback()
     async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        answer = await self.core.achat(**request(await self._afitted(messages), kwargs))
+        answer = await self.core.achat(**await self._afitted(messages, kwargs))
         return chat_response(answer.text, answer)
 
     @llm_chat_callback()
     def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
-        return responses(self.core.stream(**request(self._fitted(messages), kwargs)), chat_response)
+        return responses(self.core.stream(**self._fitted(messages, kwargs)), chat_response)
 
     @llm_chat_callback()
     async def astream_chat(
         self, messages: Sequence[ChatMessage], **kwargs: Any
     ) -> ChatResponseAsyncGen:
-        chunks = self.core.astream(**request(await self._afitted(messages), kwargs))
+        chunks = self.core.astream(**await self._afitted(messages, kwargs))
         return aresponses(chunks, chat_response)
 
     @llm_completion_callback()
@@ -203,7 +204,11 @@ class RobustLLM(LLM):
             messages, structured=parsed, **request_fields(prompt, variables, messages)
         )
         name = "context_msg" if "context_msg" in variables else "context_str"
-        if isinstance(context := variables.get(name), str):
+        # Other tasks' replies, such as an evaluator's "YES", cannot stand in for their context.
+        foldable = (
+            "question" in rendered.fields or variables.get("query_str") == DEFAULT_SUMMARY_QUERY
+        )
+        if foldable and isinstance(context := variables.get(name), str):
             rendered.context = context
             rendered.with_context = lambda other: self.render(prompt, {**variables, name: other})
         return rendered
@@ -215,11 +220,15 @@ class RobustLLM(LLM):
         # Structured programs render their own prompt and call this instead of `_get_messages`.
         return Rendered(super()._extend_messages(messages), structured=True)
 
-    def _fitted(self, messages: Sequence[ChatMessage]) -> Sequence[ChatMessage]:
-        return fitting.run(self.core, fitting.fitted(self.core, messages))
+    def _fitted(self, messages: Sequence[ChatMessage], kwargs: dict[str, Any]) -> dict[str, Any]:
+        plan = fitting.fitted(self.core, messages)
+        return request(fitting.run(self.core, plan, kwargs), kwargs)
 
-    async def _afitted(self, messages: Sequence[ChatMessage]) -> Sequence[ChatMessage]:
-        return await fitting.arun(self.core, fitting.fitted(self.core, messages))
+    async def _afitted(
+        self, messages: Sequence[ChatMessage], kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
+        plan = fitting.fitted(self.core, messages)
+        return request(await fitting.arun(self.core, plan, kwargs), kwargs)
 
     def to_payload(self) -> dict[str, Any]:
         """What callbacks are told of the model. Unlike `metadata`, it loads nothing."""

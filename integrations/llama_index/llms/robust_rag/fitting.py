@@ -5,19 +5,25 @@ or in another script, and no margin would do for every text.
 """
 
 import asyncio
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.llms.robust_rag.messages import Rendered, request, turns
 from semantic_text_splitter import TextSplitter
 
-from robust_rag import Answer, Request, RobustLLM
+from robust_rag import Answer, Request, RobustLLM, Verdict
+from robust_rag.errors import PromptTooLongError
+from robust_rag.limits import MAX_CHARACTERS
 
 Plan = Generator[list[Rendered], list[Answer], Sequence[ChatMessage]]
 """Yields prompts, is sent their answers, and returns the prompt for the last call."""
 
 _CHECK_TOKENS = 256  # room for a check, however short the reply
 _SEAM_TOKENS = 16  # a text can take a few more tokens inside a prompt than alone
+_LONGEST_TOKENS = 16  # characters, on average; a longer text is not worth counting
+_FOR_EVERY_CALL = ("max_tokens", "temperature", "timeout")
+_SILENT = (Verdict.UNHELPFUL, Verdict.UNANSWERABLE)
 LEAST_ROOM = 64
 
 
@@ -27,15 +33,24 @@ def reply_room(core: RobustLLM) -> int:
 
 def room(core: RobustLLM, prompt: Sequence[ChatMessage]) -> int:
     """The tokens that may yet be added to a prompt."""
+    size = sum(len(message.content or "") for message in prompt)
+    if size > MAX_CHARACTERS:
+        raise PromptTooLongError(
+            f"The prompt has {size:,} characters, and the limit is {MAX_CHARACTERS:,}."
+        )
+    if size > _LONGEST_TOKENS * core.context_window:
+        return -1
     kept = max(reply_room(core), min(_CHECK_TOKENS, core.context_window // 4))
     return core.context_window - kept - core.count_tokens(turns(prompt))
 
 
 def cut(core: RobustLLM, text: str, tokens: int) -> list[str]:
     """At the largest breaks that will do."""
-    return TextSplitter.from_callback(
-        lambda piece: len(core.token_ids(piece)), max(tokens - _SEAM_TOKENS, 1)
-    ).chunks(text)
+
+    def size(piece: str) -> int:
+        return len(piece if len(piece) > _LONGEST_TOKENS * tokens else core.token_ids(piece))
+
+    return TextSplitter.from_callback(size, max(tokens - _SEAM_TOKENS, 1)).chunks(text)
 
 
 def folded(core: RobustLLM, render: Callable[[str], Rendered], context: str) -> Plan:
@@ -43,15 +58,17 @@ def folded(core: RobustLLM, render: Callable[[str], Rendered], context: str) -> 
     while room(core, prompt := render(context)) < 0:
         if (left := room(core, render("-"))) < LEAST_ROOM:  # the context is not what is too long
             break
-        answers = yield [render(piece) for piece in cut(core, context, left)]
-        if len(shorter := joined(answers)) >= len(context):
+        pieces = cut(core, context, left)
+        answers = yield list(map(render, pieces))
+        if len(shorter := joined(answers) or pieces[0]) >= len(context):
             break
         context = shorter
     return prompt
 
 
 def joined(answers: Sequence[Answer]) -> str:
-    return "\n\n".join(dict.fromkeys(answer.text for answer in answers))
+    """A reply to a piece that does not answer is from memory, and must not pose as a document."""
+    return "\n\n".join(dict.fromkeys(a.text for a in answers if a.verdict not in _SILENT))
 
 
 def fitted(core: RobustLLM, prompt: Sequence[ChatMessage]) -> Plan:
@@ -60,24 +77,32 @@ def fitted(core: RobustLLM, prompt: Sequence[ChatMessage]) -> Plan:
     return prompt
 
 
-def run(core: RobustLLM, plan: Plan) -> Sequence[ChatMessage]:
-    try:
-        prompts = next(plan)
-        while True:
-            prompts = plan.send(core.run(Request(**request(p, {})) for p in prompts))
-    except StopIteration as end:
-        return end.value
+def run(core: RobustLLM, plan: Plan, kwargs: Mapping[str, Any]) -> Sequence[ChatMessage]:
+    calls, last = _next(plan, None, kwargs)
+    while last is None:
+        calls, last = _next(plan, core.run(Request(**call) for call in calls), kwargs)
+    return last
 
 
-async def arun(core: RobustLLM, plan: Plan) -> Sequence[ChatMessage]:
+async def arun(core: RobustLLM, plan: Plan, kwargs: Mapping[str, Any]) -> Sequence[ChatMessage]:
+    calls, last = await asyncio.to_thread(_next, plan, None, kwargs)  # it counts tokens
+    while last is None:
+        tasks = [asyncio.ensure_future(core.achat(**call)) for call in calls]
+        try:
+            answers = await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+        calls, last = await asyncio.to_thread(_next, plan, answers, kwargs)
+    return last
+
+
+def _next(
+    plan: Plan, answers: Any, kwargs: Mapping[str, Any]
+) -> tuple[list[dict[str, Any]], Sequence[ChatMessage] | None]:
+    """The calls to make now, or else the last prompt."""
+    shared = {name: kwargs[name] for name in _FOR_EVERY_CALL if name in kwargs}
     try:
-        prompts = next(plan)
-        while True:
-            tasks = [asyncio.ensure_future(core.achat(**request(p, {}))) for p in prompts]
-            try:
-                prompts = plan.send(await asyncio.gather(*tasks))
-            finally:
-                for task in tasks:
-                    task.cancel()
+        return [request(prompt, shared) for prompt in plan.send(answers)], None
     except StopIteration as end:
-        return end.value
+        return [], end.value

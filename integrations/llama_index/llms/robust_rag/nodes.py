@@ -14,6 +14,8 @@ from llama_index.llms.robust_rag import fitting
 from llama_index.llms.robust_rag.messages import KEY, Rendered, source_of
 
 from robust_rag import Answer, Passage, RobustLLM, Stance, Verdict
+from robust_rag.errors import InputError
+from robust_rag.limits import MAX_PASSAGES
 from robust_rag.prompts.passages import BOOKKEEPING
 
 Render = Callable[[str], Rendered]
@@ -37,6 +39,8 @@ class _Piece:
 
 class Query:
     def __init__(self, nodes: Sequence[BaseNode]) -> None:
+        if len(nodes) > MAX_PASSAGES:
+            raise InputError(f"There are {len(nodes):,} nodes, and the limit is {MAX_PASSAGES:,}.")
         self._nodes = nodes
         self._whole = [_piece(place, node) for place, node in enumerate(nodes)]
         self._asked: list[_Piece] = []
@@ -56,7 +60,11 @@ class Query:
         answers = yield list(map(over, groups))
         if any(answer.verdict is Verdict.UNCHECKED for answer in answers):
             self._asked = []
-            return (yield from fitting.folded(core, render, fitting.joined(answers)))
+            return (
+                yield from fitting.folded(
+                    core, render, fitting.joined(answers) or groups[0][0].shown
+                )
+            )
 
         sides: dict[object, list[_Piece]] = defaultdict(list)
         for group, answer in zip(groups, answers, strict=True):
@@ -109,10 +117,10 @@ def _piece(place: int, node: BaseNode) -> _Piece:
 
 
 def _prompt(render: Render, pieces: Sequence[_Piece]) -> Rendered:
-    prompt = render("\n\n".join(piece.shown for piece in pieces))
+    prompt = render(text := "\n\n".join(piece.shown for piece in pieces))
     prompt.with_context = None
     if "question" in prompt.fields:
-        prompt.fields["context"] = [piece.passage for piece in pieces]
+        prompt.fields |= {"context": [piece.passage for piece in pieces], "context_text": text}
     return prompt
 
 

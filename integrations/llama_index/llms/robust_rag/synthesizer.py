@@ -86,7 +86,7 @@ class RobustSynthesizer(BaseSynthesizer):
         self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any
     ) -> RESPONSE_TEXT_TYPE:
         query, plan = self._planned(query_str, text_chunks, response_kwargs)
-        prompt = fitting.run(self._llm.core, plan)
+        prompt = fitting.run(self._llm.core, plan, {})
         if not self._streaming:
             return self._whole(query, self._llm.chat(prompt, **self._format()))
 
@@ -102,7 +102,7 @@ class RobustSynthesizer(BaseSynthesizer):
         self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any
     ) -> RESPONSE_TEXT_TYPE:
         query, plan = self._planned(query_str, text_chunks, response_kwargs)
-        prompt = await fitting.arun(self._llm.core, plan)
+        prompt = await fitting.arun(self._llm.core, plan, {})
         if not self._streaming:
             return self._whole(query, await self._llm.achat(prompt, **self._format()))
 
