@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/python examples/llamaindex_rag.py
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

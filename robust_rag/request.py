@@ -20,8 +20,6 @@ class Request:
     With `question`, the messages already hold both and are sent as they are.
     """
     question: str | None = None
-    context_text: str | None = None
-    """With `question`: the context as the messages show it, if that is more than its passages."""
     existing_answer: str | None = None
     """In a refine step, the answer so far, as it stands in the messages."""
     structured: bool = False
@@ -39,3 +37,5 @@ class Request:
     tool_choice: str = "auto"
     """Or "none", "required", or a tool's name."""
     retriever_tools: Sequence[str] | None = None
+    context_text: str | None = None
+    """With `question`: the context as the messages show it, if that is more than its passages."""

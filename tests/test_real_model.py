@@ -1,5 +1,7 @@
 """SmolLM2-360M-Instruct with the bundled weights."""
 
+import re
+
 import pytest
 import torch
 from langchain_core.prompts import ChatPromptTemplate
@@ -86,7 +88,7 @@ def test_with_the_gate_shut_the_reply_is_the_base_models_token_for_token():
 def test_the_rl_weights_resist_a_false_passage_and_use_a_true_one():
     core = RobustLLM(adapter="rl", method="plain", max_tokens=16)
     false, true = core.answer_batch([(QUESTION, FALSE), POLICY])
-    assert "Paris" in false.text and "seven weeks" in true.text.lower()
+    assert "Paris" in false.text and re.search("(seven|7) weeks", true.text.lower())
     chat = langchain_robust_rag.RobustLLM(core=core).invoke(QUESTION, context=[FALSE])
     completion = llama_index_robust_rag.RobustLLM(core=core).complete(QUESTION, context=[FALSE])
     assert chat.text == completion.text == false.text

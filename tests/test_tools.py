@@ -64,6 +64,25 @@ def test_json_that_is_cut_short_is_an_error_and_not_a_smaller_object(tiny_llm):
         RobustLLM(core=tiny_llm()).with_structured_output(Trip.model_json_schema()).invoke("Plan.")
 
 
+def test_a_string_that_goes_round_in_circles_is_ended_and_a_list_is_not(tiny_llm):
+    model = tiny_llm().load()._loaded.model
+
+    def after(schema, text):
+        guide = model.grammars.guide(schema)
+        for token in model.tokenizer.encode(text):
+            assert guide.allowed(torch.zeros(1, 258))[0, token] == 0
+            guide.take(token)
+        return model.tokenizer.decode(
+            guide.allowed(torch.zeros(1, 258))[0].isfinite().nonzero()[:, 0]
+        )
+
+    assert after({"type": "string"}, '"' + "round and so. " * 2 + "round and so") == '"'
+    assert "." in after({"type": "string"}, '"' + "round and so. " * 2)
+    assert "." in after(
+        {"items": {"type": "string"}}, "[" + '"round and so.", ' * 5 + '"round and so'
+    )
+
+
 def test_structured_output_over_context_keeps_the_verdict(tiny_llm):
     model = RobustLLM(core=tiny_llm(max_tokens=200)).with_structured_output(Stop, include_raw=True)
     result = model.invoke(f"Context: {TRUE}\nQuestion: {QUESTION}")

@@ -72,7 +72,9 @@ def piece(chunk: Chunk, model_name: str) -> AIMessageChunk:
         for index, call in enumerate(chunk.answer.tool_calls)
     ]
     metadata = _metadata(chunk.answer, model_name)
-    return AIMessageChunk(chunk.text, tool_call_chunks=calls, chunk_position="last", **metadata)
+    return AIMessageChunk(
+        content=chunk.text, tool_call_chunks=calls, chunk_position="last", **metadata
+    )
 
 
 def _metadata(answer: Answer, model_name: str) -> dict[str, Any]:

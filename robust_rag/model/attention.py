@@ -27,8 +27,8 @@ def attend(
     queries: Tensor,  # (1, heads, new, width)
     keys: Tensor,  # (1, key heads, all, width)
     values: Tensor,
-    layout: Layout,
     *,
+    layout: Layout,
     scale: float | None,
     window: int | None,
     softcap: float | None,

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,22 +20,34 @@ _OPTIONS: Any = {
     "coerce_one_of": True,
     "lenient": True,  # keywords that no grammar can keep, such as uniqueItems, are passed over
 }
+# A small model can go round in circles inside a string, which is then ended for it.
+_RUN, _REPEATS = 12, 3  # so many tokens, so many times
+_BARRED_IN_TEXT = 0.5  # of the vocabulary, at most; outside a free string nearly all of it is
 
 
 class Guide:
     """One reply's way through a schema."""
 
-    def __init__(self, matcher: LLMatcher) -> None:
-        self._matcher = matcher
+    def __init__(self, matcher: LLMatcher, quote: int) -> None:
+        self._matcher, self._quote = matcher, quote
+        self._text: list[int] = []  # the tokens of the string that is being written
+        self._runs: Counter[tuple[int, ...]] = Counter()
 
     def allowed(self, logits: Tensor) -> Tensor:  # (1, vocabulary) in and out
         bias = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
-        return logits.masked_fill(bias[: logits.shape[1]] == 0, -torch.inf)
+        barred = bias[: logits.shape[1]] == 0
+        if barred.float().mean() > _BARRED_IN_TEXT:
+            self._text, self._runs = [], Counter()
+        elif self._runs[tuple(self._text[-_RUN:])] >= _REPEATS and not barred[self._quote]:
+            barred = torch.arange(len(barred)) != self._quote
+        return logits.masked_fill(barred, -torch.inf)
 
     def take(self, token: int) -> None:
         if not self._matcher.consume_token(token):
             cause = self._matcher.get_error().partition("\n")[0]
             raise ModelError(f"The reply cannot be held to the schema: {cause}")
+        self._text.append(token)
+        self._runs[tuple(self._text[-_RUN:])] += 1
 
     @property
     def whole(self) -> bool:
@@ -64,7 +77,7 @@ class Grammars:
             cause = str(error)
         if cause:
             raise InputError(f"The schema cannot be enforced: {cause.splitlines()[0]}")
-        return Guide(matcher)
+        return Guide(matcher, words.greedy_tokenize('"')[0])
 
     def _vocabulary_tree(self) -> LLTokenizer:
         """Built at first use, which takes about a second."""

@@ -137,7 +137,7 @@ def _attention(
     )
     split = (t.split(now.sizes, dim=2) for t in (queries, keys, values))
     mixed = [
-        attend_here(q, *segment.cache.extend(layer, k, v), layout)
+        attend_here(q, *segment.cache.extend(layer, k, v), layout=layout)
         for segment, layout, q, k, v in zip(now.segments, now.layouts, *split, strict=True)
     ]
     return torch.cat(mixed, dim=2).transpose(1, 2).contiguous(), None

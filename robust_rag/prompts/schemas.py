@@ -11,6 +11,7 @@ from robust_rag.prompts.turns import kind_of, last_user_turn
 Schema = dict[str, Any]
 
 DEFINITIONS = ("$defs", "definitions")
+_PLAIN_KEYS = {"type", "anyOf", "title", "description", "default"}
 _COMBINED = {"allOf", "anyOf", "oneOf", "$ref"}
 
 
@@ -45,10 +46,29 @@ def closed(schema: Any) -> Any:
     return new
 
 
+def written(schema: Schema) -> str:
+    """For a prompt. A flat object is a plain list, since a small model copies JSON that it sees."""
+    fields = schema.get("properties")
+    if not isinstance(fields, dict) or not all(map(_is_plain, fields.values())):
+        return json.dumps(schema, ensure_ascii=False)
+    lines = [str(schema.get("description", ""))]
+    for name, field in fields.items():
+        kinds = " or ".join(str(kind["type"]) for kind in field.get("anyOf", [field]))
+        lines.append(f"- {name} ({kinds}): {field.get('description', '')}".rstrip(": "))
+    return "\n".join(lines)
+
+
+def _is_plain(field: Any) -> bool:
+    if not isinstance(field, dict) or field.keys() - _PLAIN_KEYS:
+        return False
+    if isinstance(kinds := field.get("anyOf"), list):
+        return all(_is_plain(kind) and "type" in kind for kind in kinds)
+    return "type" in field and "anyOf" not in field
+
+
 def asking_for(schema: Schema, messages: list[Message]) -> list[Message]:
     """The request goes last, so that all before it is read once for the check and the reply."""
-    text = json.dumps(schema, ensure_ascii=False)
-    line = f"Reply in JSON, with the values filled in for this schema: {text}"
+    line = f"Reply in JSON, with the values filled in for this schema: {written(schema)}"
     if last_user_turn(messages) != len(messages) - 1:
         return [*messages, Message(role="user", content=line)]
     return [*messages[:-1], Message(role="user", content=f"{messages[-1]['content']}\n\n{line}")]

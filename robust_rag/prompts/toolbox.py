@@ -11,7 +11,7 @@ from typing import Any
 from robust_rag.answer import Message, ToolCall
 from robust_rag.errors import InputError
 from robust_rag.prompts.questions import is_small_talk
-from robust_rag.prompts.schemas import DEFINITIONS, Schema, checked_schema, closed
+from robust_rag.prompts.schemas import DEFINITIONS, Schema, checked_schema, closed, written
 from robust_rag.prompts.tool_turns import as_text, results_in, this_turn
 from robust_rag.prompts.turns import kind_of, last_user_turn
 
@@ -26,7 +26,7 @@ _EXAMPLES = (
     ("What does a ticket to Rome cost?\nResult of find_fares: 80 euros.", NO_TOOL),
     ("Who founded the company?\nNo results yet.", "look_up"),
 )
-_CALL = 'Call this tool for the user, in JSON alone, as {"name": "...", "arguments": {...}}:'
+_CALL = "Call this tool in JSON, and fill its arguments in from what the user says:"
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,10 @@ class Toolbox:
 
     def calling(self, name: str) -> tuple[list[Message], Schema]:
         tool, turns = self.tools[name], as_text(self.messages)
-        described = {"name": name, "description": tool.description, "parameters": tool.parameters}
-        system = _system(turns, f"{_CALL}\n{json.dumps(described, ensure_ascii=False)}")
+        described = (
+            f"{name}\nWhat it does: {tool.description}\nIt takes: {written(tool.parameters)}"
+        )
+        system = _system(turns, f"{_CALL}\n{described}")
         return [system, *(turn for turn in turns if turn["role"] != "system")], self.schema(name)
 
     def schema(self, name: str) -> Schema:
