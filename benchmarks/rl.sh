@@ -19,9 +19,9 @@ train() { # NAME [FIELD=VALUE...]
 
 listed() { for name; do printf 'rl=%s,' "$out/weights/$name"; done; }
 
-evaluate() { # FOLDER DATA METHODS SCENARIOS [PROMPT]
+evaluate() { # FOLDER DATA METHODS SCENARIOS [PROMPT [MAX_TOKENS]]
     python -m robust_rag eval --data "$2" --methods "$3" --scenarios "$4" --prompt "${5:-short}" \
-        --max-tokens 24 --timed 0 --out "$out/$1"
+        --max-tokens "${6:-24}" --timed 0 --out "$out/$1"
 }
 
 step_r1() { for seed in 0 1 2; do train r1-$seed seed=$seed; done; }
@@ -62,10 +62,11 @@ step_new_facts() {
 
 step_mixed() { evaluate mixed pararel "$(listed r1-0)" mixed=80; }
 
+# Two of the default's own rows: enough to show a loss, though not a win.
 step_judged() {
     local methods=robust,rl-robust=$out/weights/r1-0
-    evaluate judged-fluent fluent "$methods" contradictory=30 default
-    evaluate judged-xquad xquad "$methods" helpful=30 default
+    evaluate judged-fluent fluent "$methods" contradictory=30 default 64
+    evaluate judged-xquad xquad "$methods" helpful=30 default 64
 }
 
 step_speed() { python "$(dirname "$0")/rl_step.py" --steps 2 --questions 2; }

@@ -28,6 +28,7 @@ from robust_rag.judge.notices import Notices
 from robust_rag.prompts import read, whole_text
 from robust_rag.prompts.tool_turns import as_text
 from robust_rag.prompts.toolbox import toolbox
+from robust_rag.prompts.turns import checked_messages
 from robust_rag.request import Request
 from robust_rag.settings import DEFAULT_MODEL, Adapters, Method, OnConflict, Settings
 
@@ -194,6 +195,8 @@ class RobustLLM:
     ) -> int:
         """The length of a prompt, chat template included. With tools, of the longest needed."""
         turns = [Message(role="user", content=messages)] if isinstance(messages, str) else messages
+        if any(turn.get("tool_calls") for turn in turns):  # a count is also asked of empty turns
+            turns = checked_messages(turns)
         prompts = [as_text(turns)]
         if box := toolbox(list(turns), tools, "auto"):
             prompts += [box.picking()[0], *(box.calling(name)[0] for name in box.tools)]

@@ -67,7 +67,6 @@ class ScriptedReader:
 class ScriptedNetwork:
     depth, width, device = DEPTH, WIDTH, torch.device("cpu")
     bytes_per_token = 1000
-    module = torch.nn.Identity()
 
     def __init__(self, tokenizer):
         self.tokenizer = tokenizer

@@ -36,7 +36,8 @@ def capitals(recipe, tmp_path, monkeypatch):
     ]
     (path := tmp_path / "capitals.jsonl").write_text("\n".join(map(json.dumps, rows)))
     network = scripted.ScriptedNetwork(ChatTokenizer(tiny_tokenizer()))
-    network.config = tiny_model().config
+    network.module = tiny_model()
+    network.config = network.module.config
     monkeypatch.setattr(language_model, "Network", lambda *_: network)
     local = {f"Is {i} {'Ours' if i % 2 else 'so'}?": bool(i % 2) for i in range(30)}
     monkeypatch.setattr(judge, "labelled_questions", lambda: local)

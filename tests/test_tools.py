@@ -76,11 +76,11 @@ def test_a_string_that_goes_round_in_circles_is_ended_and_a_list_is_not(tiny_llm
             guide.allowed(torch.zeros(1, 258))[0].isfinite().nonzero()[:, 0]
         )
 
-    assert after({"type": "string"}, '"' + "round and so. " * 2 + "round and so") == '"'
-    assert "." in after({"type": "string"}, '"' + "round and so. " * 2)
-    assert "." in after(
-        {"items": {"type": "string"}}, "[" + '"round and so.", ' * 5 + '"round and so'
-    )
+    text = {"type": "string"}
+    assert after(text, '"So:' + "round,\\n" * 12) == '"'
+    assert "." in after(text, '"1' + "0" * 64)
+    assert "." in after(text, '"' + "".join(f"the same long phrase {n}, " for n in range(9)))
+    assert "." in after({"items": text}, "[" + '"round", ' * 20 + '"round')
 
 
 def test_structured_output_over_context_keeps_the_verdict(tiny_llm):
@@ -120,10 +120,9 @@ def test_a_model_that_always_picks_a_tool_answers_once_it_repeats_itself(tiny_ll
     done = [{"role": "assistant", "content": "", "tool_calls": calls}]
     done.append({"role": "tool", "content": "Noon.", "name": "clock"})
     assert not llm.chat(messages + done, tools=[CLOCK]).tool_calls
-    [other] = llm.chat(
-        messages + done, tools=[CLOCK, {"name": "end"}], tool_choice="required"
-    ).tool_calls
-    assert other.name == "end"
+    assert llm.chat(messages + done, tools=[CLOCK], tool_choice="required").tool_calls
+    with pytest.raises(ModelError, match="keeps making the same call to clock"):
+        llm.chat(messages + done * 2, tools=[CLOCK, TRIP], tool_choice="required")
 
 
 @pytest.mark.parametrize(
@@ -183,9 +182,9 @@ def test_the_model_sees_a_retrievers_text_and_nothing_that_it_kept_back(scripted
 
 def test_earlier_calls_may_be_in_openais_form(tiny_llm, readings):
     call = {"id": "1", "function": {"name": "clock", "arguments": '{"zone": "UTC"}'}}
-    turns = [{"role": "assistant", "content": "", "tool_calls": [call]}]
+    turns = [{"role": "assistant", "content": None, "tool_calls": [call]}]
     turns.append({"role": "tool", "content": "Noon.", "name": "clock", "tool_call_id": "1"})
-    tiny_llm().chat(turns)
+    assert tiny_llm().chat(turns).usage.input_tokens == tiny_llm().count_tokens(turns)
     assert readings[0].messages[0]["content"] == 'Result of clock {"zone": "UTC"}: Noon.'
     with pytest.raises(InputError, match="tool_calls of message 1"):
         tiny_llm().chat([{"role": "assistant", "content": "Hm.", "tool_calls": ["clock"]}])

@@ -6,14 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from robust_rag.answer import Answer, Message, ToolCall, Usage, Verdict
+from robust_rag.errors import ModelError
 from robust_rag.judge.writer import Writer, discard
 from robust_rag.model.programs import Program
 from robust_rag.prompts.schemas import Schema
 from robust_rag.prompts.toolbox import Toolbox
 from robust_rag.settings import Settings
 
-# A small model seldom stops of its own accord. After this many calls for one question, or once
-# it repeats one, it must answer; or, where a call is required, take another tool if there is one.
+# A small model seldom stops of its own accord. Where it may answer, it must after this many calls
+# for one question, or as soon as it repeats one.
 _MOST_CALLS = 8
 _NAME_TOKENS = 128
 
@@ -30,24 +31,23 @@ class Step:
     def _call(self, settings: Settings) -> Program[Answer | None]:
         box = self._toolbox
         made = [(call.name, call.arguments) for call in box.made]
-        if len(made) >= _MOST_CALLS:
-            if box.optional:
-                return None
-            box = box.without({name for name, _ in made})
-        while True:
-            name = next(iter(box.tools))
-            if box.optional or len(box.tools) > 1:
-                briefly = replace(settings, max_tokens=_NAME_TOKENS)
-                name = (yield from self._write(*box.picking(), briefly))[0]["name"]
-            if name not in box.tools:
-                return None
-            written, usage = yield from self._write(*box.calling(name), settings)
-            repeats = (name, written["arguments"]) in made
-            if repeats and box.optional:
-                return None
-            if not repeats or len(box.tools) == 1:
-                break
-            box = box.without({name})
+        if box.optional and len(made) >= _MOST_CALLS:
+            return None
+        name = next(iter(box.tools))
+        if box.optional or len(box.tools) > 1:
+            briefly = replace(settings, max_tokens=_NAME_TOKENS)
+            name = (yield from self._write(*box.picking(), briefly))[0]["name"]
+        if name not in box.tools:
+            return None
+        written, usage = yield from self._write(*box.calling(name), settings)
+        repeats = made.count((name, written["arguments"]))
+        if repeats and box.optional:
+            return None
+        if repeats > 1:
+            raise ModelError(
+                f"The model keeps making the same call to {name}. Let it answer, with "
+                "tool_choice='auto'."
+            )
         call = ToolCall(name, written["arguments"], f"call_{uuid.uuid4().hex}")
         return Answer(
             text="",

@@ -2,7 +2,6 @@
 
 import json
 import threading
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,25 +19,24 @@ _OPTIONS: Any = {
     "coerce_one_of": True,
     "lenient": True,  # keywords that no grammar can keep, such as uniqueItems, are passed over
 }
-# A small model can go round in circles inside a string, which is then ended for it.
-_RUN, _REPEATS = 12, 3  # so many tokens, so many times
-_BARRED_IN_TEXT = 0.5  # of the vocabulary, at most; outside a free string nearly all of it is
+# A small model can go round in circles inside a string, which is then ended for it: once the last
+# so many tokens are one block over and over.
+_CIRCLING, _LEAST_TURNS = 96, 3
 
 
 class Guide:
     """One reply's way through a schema."""
 
-    def __init__(self, matcher: LLMatcher, quote: int) -> None:
-        self._matcher, self._quote = matcher, quote
-        self._text: list[int] = []  # the tokens of the string that is being written
-        self._runs: Counter[tuple[int, ...]] = Counter()
+    def __init__(self, matcher: LLMatcher, words: LLTokenizer) -> None:
+        self._matcher, self._words = matcher, words
+        self._quote = words.greedy_tokenize('"')[0]
+        self._string: list[int] | None = None  # the tokens of the string that is being written
+        self._escaped = False
 
     def allowed(self, logits: Tensor) -> Tensor:  # (1, vocabulary) in and out
         bias = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
         barred = bias[: logits.shape[1]] == 0
-        if barred.float().mean() > _BARRED_IN_TEXT:
-            self._text, self._runs = [], Counter()
-        elif self._runs[tuple(self._text[-_RUN:])] >= _REPEATS and not barred[self._quote]:
+        if _circles(self._string or []) and not self._escaped and not barred[self._quote]:
             barred = torch.arange(len(barred)) != self._quote
         return logits.masked_fill(barred, -torch.inf)
 
@@ -46,8 +44,12 @@ class Guide:
         if not self._matcher.consume_token(token):
             cause = self._matcher.get_error().partition("\n")[0]
             raise ModelError(f"The reply cannot be held to the schema: {cause}")
-        self._text.append(token)
-        self._runs[tuple(self._text[-_RUN:])] += 1
+        for character in self._words.decode_bytes([token]).decode("latin-1"):
+            if character == '"' and not self._escaped:
+                self._string = [] if self._string is None else None
+            self._escaped = character == "\\" and not self._escaped
+        if self._string is not None:
+            self._string.append(token)
 
     @property
     def whole(self) -> bool:
@@ -56,6 +58,12 @@ class Guide:
     def forced(self) -> list[int]:
         """The tokens that the schema leaves no choice about."""
         return self._matcher.compute_ff_tokens()
+
+
+def _circles(tokens: Sequence[int]) -> bool:
+    tail = tokens[-_CIRCLING:]
+    blocks = range(1, _CIRCLING // _LEAST_TURNS + 1)
+    return len(tail) == _CIRCLING and any(tail[size:] == tail[:-size] for size in blocks)
 
 
 class Grammars:
@@ -77,7 +85,7 @@ class Grammars:
             cause = str(error)
         if cause:
             raise InputError(f"The schema cannot be enforced: {cause.splitlines()[0]}")
-        return Guide(matcher, words.greedy_tokenize('"')[0])
+        return Guide(matcher, words)
 
     def _vocabulary_tree(self) -> LLTokenizer:
         """Built at first use, which takes about a second."""

@@ -54,6 +54,12 @@ def written(schema: Schema) -> str:
     lines = [str(schema.get("description", ""))]
     for name, field in fields.items():
         kinds = " or ".join(str(kind["type"]) for kind in field.get("anyOf", [field]))
+        if name not in schema.get("required", ()):
+            kinds += (
+                f", by default {json.dumps(field['default'])}"
+                if "default" in field
+                else ", optional"
+            )
         lines.append(f"- {name} ({kinds}): {field.get('description', '')}".rstrip(": "))
     return "\n".join(lines)
 

@@ -5,7 +5,7 @@ They have one form for every model. Chat templates differ in theirs, and many ha
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from robust_rag.answer import Message, ToolCall
@@ -53,11 +53,6 @@ class Toolbox:
         while name in self.tools:
             name += "_"
         return name
-
-    def without(self, names: set[str]) -> "Toolbox":
-        """Unless no tool would be left."""
-        left = {name: tool for name, tool in self.tools.items() if name not in names}
-        return replace(self, tools=left or self.tools)
 
     def picking(self) -> tuple[list[Message], Schema]:
         since = this_turn(self.messages)

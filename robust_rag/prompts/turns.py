@@ -27,7 +27,7 @@ def checked_messages(prompt: str | Sequence[Message]) -> list[Message]:
     for number, message in enumerate(prompt, 1):
         if not isinstance(message, Mapping):
             raise InputError(f"Message {number} is {kind_of(message)}; give a role and content.")
-        role, content = message.get("role"), message.get("content")
+        role, content = message.get("role"), _content(message)
         if role not in _ROLES:
             known = ", ".join(_ROLES)
             raise InputError(f"Message {number} has the unknown role {role!r}; use {known}.")
@@ -38,7 +38,7 @@ def checked_messages(prompt: str | Sequence[Message]) -> list[Message]:
             isinstance(p, Passage) for p in passages
         ):
             raise InputError(f"The passages of message {number} are not a list of Passages.")
-    messages = [Message(**message) for message in cast(Sequence[Message], prompt)]
+    messages = [cast(Message, {**message, "content": _content(message)}) for message in prompt]
     for number, turn in enumerate(messages, 1):
         if calls := turn.get("tool_calls"):
             try:
@@ -52,6 +52,12 @@ def checked_messages(prompt: str | Sequence[Message]) -> list[Message]:
     if not any(m["content"].strip() for m in (messages if asked is None else [messages[asked]])):
         raise InputError("The question or prompt is empty.")
     return messages
+
+
+def _content(message: Any) -> Any:
+    """A turn of tool calls may have none."""
+    content = message.get("content")
+    return "" if content is None and message.get("tool_calls") else content
 
 
 def _tool_call(call: Any) -> ToolCall:

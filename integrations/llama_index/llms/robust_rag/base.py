@@ -205,9 +205,11 @@ class RobustLLM(LLM):
         )
         name = "context_msg" if "context_msg" in variables else "context_str"
         # Other tasks' replies, such as an evaluator's "YES", cannot stand in for their context.
-        foldable = (
-            "question" in rendered.fields or variables.get("query_str") == DEFAULT_SUMMARY_QUERY
+        asks = (
+            variables.keys() & {"query_str", "query", "question"}
+            and "unchecked" not in rendered.fields
         )
+        foldable = asks or variables.get("query_str") == DEFAULT_SUMMARY_QUERY
         if foldable and isinstance(context := variables.get(name), str):
             rendered.context = context
             rendered.with_context = lambda other: self.render(prompt, {**variables, name: other})
