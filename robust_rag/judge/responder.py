@@ -50,15 +50,17 @@ class Responder:
             frozen=False,
         )
         weights = None if settings.method == "plain" else stack.judging(model)
-        model = stack.tuned(model)
+        model, reader = stack.tuned(model), None
+        if settings.method == "robust":
+            adapter, calibration = store.judging(weights)
+            # Its cast takes memory for a moment, so it comes before the model's weights are read.
+            reader = Reader(settings.reader or calibration.reader, model)
         if isinstance(settings.model, str | os.PathLike):
-            model.shrink()  # before the reader loads, which can then have the memory
+            model.shrink()
         if settings.method == "plain":
             return cls(model, None, stack.edits.loreft if stack.edits else None)
-        if settings.method != "robust":
+        if not reader:
             return cls(model, Judge(model, store.require_grft(model, weights)))
-        adapter, calibration = store.judging(weights)
-        reader = Reader(settings.reader or calibration.reader, model)
         return cls(model, Judge(model, adapter, calibration, reader))
 
     def call(

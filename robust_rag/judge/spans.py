@@ -15,6 +15,7 @@ from torch import Tensor
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 from robust_rag.errors import ModelError
+from robust_rag.model import packed
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.load import from_pretrained
 from robust_rag.model.tokens import encodable
@@ -50,6 +51,7 @@ class Reader:
             "use_safetensors": True,
         }
         self._model = from_pretrained(AutoModelForQuestionAnswering, name, options | placement)
+        packed.shrink(self._model)
         self._tokenizer = from_pretrained(AutoTokenizer, name, options)
         self._lock = threading.Lock()  # each call writes its options to a shared backend
         self.width: int = self._model.config.hidden_size
@@ -64,9 +66,10 @@ class Reader:
     @torch.no_grad()
     def encode(self, question: str) -> Tensor:  # (width)
         """The question alone, as the mean of its states half-way up the reader."""
-        tokens = self._tensor(self._lead + self._question(question) + self._end)
-        states = self._model.base_model(tokens, output_hidden_states=True).hidden_states
-        return states[len(states) // 2][0].float().mean(0).cpu()
+        tokens = self._lead + self._question(question) + self._end
+        output = self._model.base_model(**self._inputs(tokens), output_hidden_states=True)
+        states = output.hidden_states[len(output.hidden_states) // 2]
+        return states[0, : len(tokens)].float().mean(0).cpu()
 
     def _question(self, question: str) -> list[int]:
         """Written as the reader's training questions were, since users type them any way."""
@@ -78,7 +81,7 @@ class Reader:
         size = _WINDOW - len(asked) - len(self._end)
         for at in range(0, max(len(tokens) - _OVERLAP, bool(tokens)), size - _OVERLAP):
             part = tokens[at : at + size]
-            output = self._model(self._tensor(asked + part + self._end))
+            output = self._model(**self._inputs(asked + part + self._end))
             starts, ends = (t[0].float().cpu() for t in (output.start_logits, output.end_logits))
             inside = slice(len(asked), len(asked) + len(part))
             allowed = torch.ones(len(part), len(part)).triu().tril(_ANSWER_TOKENS - 1)
@@ -109,8 +112,12 @@ class Reader:
         question, passage = sides.index(0), sides.index(1)
         return tokens[:question], tokens[question + 1 : passage], tokens[passage + 1 :]
 
-    def _tensor(self, tokens: list[int]) -> Tensor:
-        return torch.tensor([tokens], device=self._model.device)
+    def _inputs(self, tokens: list[int]) -> dict[str, Tensor]:
+        weight = self._model.get_input_embeddings().weight
+        filler = packed.filler(len(tokens), weight)
+        ids = torch.tensor([tokens + tokens[-1:] * filler], device=weight.device)
+        seen = torch.arange(ids.shape[1], device=weight.device) < len(tokens)
+        return {"input_ids": ids, "attention_mask": seen[None]}
 
 
 def _whole_words(text: str, start: int, end: int) -> tuple[int, int]:

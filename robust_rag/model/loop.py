@@ -11,6 +11,7 @@ from robust_rag.errors import BusyError
 from robust_rag.limits import MAX_WAITING_CALLS
 from robust_rag.model.job import Job
 from robust_rag.model.network import Network, Segment
+from robust_rag.model.openmp import dismiss_workers
 from robust_rag.model.programs import Work
 
 T = TypeVar("T")
@@ -20,8 +21,10 @@ _CACHE_BYTES = 1.5e9  # no job joins while the running jobs hold more; on CUDA, 
 _PROMPT_TOKENS = 512  # in a step; bounds activations, and how long a stream waits on a newcomer
 # A step takes as long as reading the weights, however few its tokens. So while other rows decode,
 # a CPU reads a prompt in small pieces, and their steps come almost free.
-_PROMPT_TOKENS_PER_THREAD = 48
+_TOKENS_PER_THREAD = 64
+_CROWD = 4  # jobs, from which the pieces are twice the size, since large products are more efficient
 _GUESSES = 16  # in a step; past about this many tokens, a step's time grows with them
+_LEAST_GUESSES = 3  # for a row: even in a full step, a right one saves more than a wrong one costs
 
 
 class Loop:
@@ -39,6 +42,7 @@ class Loop:
 
     def submit(self, jobs: Sequence[Job[Any]]) -> None:
         """One call's jobs. Calls take turns to start one, so a long batch holds nobody up."""
+        dismiss_workers()
         with self._lock:
             if len(self._waiting) >= MAX_WAITING_CALLS:
                 raise BusyError(
@@ -129,16 +133,18 @@ class Loop:
 
     def _batch(self, jobs: Sequence[Job[Any]]) -> list[tuple[Job[Any], Work, Segment]]:
         rows = [(job, row) for job in jobs for row in sorted(job.rows, key=_unread)]
-        decoding = sum(bool(row.reply) for _, row in rows)
-        budget = _PROMPT_TOKENS
+        decoding = [(job, row) for job, row in rows if row.reply]
+        guesses = max(_GUESSES // max(len(decoding), 1) - 1, _LEAST_GUESSES)
+        batch = [(job, row, row.next_segment(guesses)) for job, row in decoding]
+        size = _PROMPT_TOKENS
         if self._network.device.type == "cpu" and (decoding or len(rows) > len(jobs)):
-            budget = min(budget, _PROMPT_TOKENS_PER_THREAD * torch.get_num_threads())
-        guesses = max(_GUESSES // max(decoding, 1) - 1, 0)
-        batch = []
+            pieces = _TOKENS_PER_THREAD * (1 + (len(jobs) >= _CROWD))
+            size = min(size, pieces * torch.get_num_threads())
+        budget = max(size - sum(len(segment.tokens) for _, _, segment in batch), size // 2)
         for job, row in rows:
-            if (segment := row.next_segment(guesses if row.reply else budget)).tokens:
+            if not row.reply and (segment := row.next_segment(budget)).tokens:
                 batch.append((job, row, segment))
-                budget -= 0 if row.reply else len(segment.tokens)
+                budget -= len(segment.tokens)
         return batch
 
 

@@ -48,6 +48,7 @@ class Segment:
 class _Pass:
     segments: Sequence[Segment]
     sizes: list[int]
+    """The segments', and last that of the filler, which attends to nothing."""
     layouts: list[Layout]
     layers: range
     attended: set[int] = field(default_factory=set)
@@ -70,6 +71,7 @@ class Network:
         embeddings = next(model.get_input_embeddings().parameters())
         self.device = torch.device("cpu") if embeddings.is_meta else embeddings.device  # offloaded
         self.bytes_per_token = _cached_values(self.config) * embeddings.element_size()
+        self._like = torch.empty(0, dtype=embeddings.dtype, device=self.device)
         for index, layer in enumerate(decoder_layers(self.module, self.depth)):
             layer.forward = partial(_run_layer, layer.forward, index)
 
@@ -78,7 +80,6 @@ class Network:
 
         Layers outside `layers` hand their input on unchanged, though their hooks still run.
         """
-        sizes = [len(s.tokens) for s in segments]
         positions: list[int] = []
         wanted: list[int] = []
         for segment in segments:
@@ -86,20 +87,22 @@ class Network:
             wanted += range(len(positions) - segment.logits, len(positions))
         tensor = partial(torch.tensor, dtype=torch.long, device=self.device)
         layouts = [Layout(segment.branches) for segment in segments]
+        filler, spare = ([0] * packed.filler(len(own), self._like) for own in (positions, wanted))
+        sizes = [*(len(s.tokens) for s in segments), len(filler)]
         layers = range(self.depth) if layers is None else layers
         token = _current.set(_Pass(segments, sizes, layouts, layers))
         try:
             logits = self.module(
-                input_ids=tensor([list(chain.from_iterable(s.tokens for s in segments))]),
-                position_ids=tensor([positions]),
-                logits_to_keep=tensor(wanted),
+                input_ids=tensor([list(chain(*(s.tokens for s in segments), filler))]),
+                position_ids=tensor([positions + filler]),
+                logits_to_keep=tensor(wanted + spare),
                 use_cache=False,
             ).logits
         finally:
             _current.reset(token)
         for segment in segments:
             segment.cache.tokens += segment.tokens
-        return logits[0].float()
+        return logits[0, : len(wanted)].float()
 
 
 def twin(model: PreTrainedModel) -> PreTrainedModel:
@@ -116,8 +119,10 @@ def _run_layer(forward: Callable[..., Any], index: int, hidden: Tensor, *a: Any,
     hooks = [s.hooks.get(index) if s.hooks else None for s in now.segments]
     if not any(hooks):
         return hidden
-    pieces = zip(hooks, hidden[0].split(now.sizes), now.segments, strict=True)
-    return torch.cat([hook(h, len(s.cache)) if hook else h for hook, h, s in pieces])[None]
+    *own, filler = hidden[0].split(now.sizes)
+    pieces = zip(hooks, own, now.segments, strict=True)
+    edited = [hook(h, len(s.cache)) if hook else h for hook, h, s in pieces]
+    return torch.cat([*edited, filler])[None]
 
 
 def _attention(
@@ -138,9 +143,10 @@ def _attention(
     split = (t.split(now.sizes, dim=2) for t in (queries, keys, values))
     mixed = [
         attend_here(q, *segment.cache.extend(layer, k, v), layout=layout)
-        for segment, layout, q, k, v in zip(now.segments, now.layouts, *split, strict=True)
+        for segment, layout, q, k, v in zip(now.segments, now.layouts, *split, strict=False)
     ]
-    return torch.cat(mixed, dim=2).transpose(1, 2).contiguous(), None
+    mixed.append(queries.new_zeros(*queries.shape[:2], now.sizes[-1], values.shape[3]))
+    return torch.cat([part.transpose(1, 2) for part in mixed], dim=1), None
 
 
 _ATTENTION = "robust_rag"

@@ -1,9 +1,14 @@
-"""Float32 arithmetic on weights that are kept in 16 bits, for a CPU without bfloat16.
+"""Linear layers on an x86 CPU, with weights laid out once for the library that multiplies them.
 
-Decoding waits on memory, and most models are published in 16 bits, so their float32 form is half
-padding. FBGEMM widens packed float16 weights as it multiplies. The results are float32's.
+In bfloat16, oneDNN would otherwise lay them out anew in every product, which is half of a decoding
+step. In float32, decoding waits on memory, and most models are published in 16 bits, so their
+float32 form is half padding: FBGEMM widens float16 weights as it multiplies, with float32's results.
 """
 
+import ctypes
+import mmap
+import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,28 +16,43 @@ import torch
 from torch import Tensor, nn
 
 _FLOAT16_STEP = 2.0**-24  # its finest: only weights under 1e-5 are rounded, and by half of this
+_USUAL_ROWS = 64
 
 Packs = Mapping[int, Any]
 """Packed copies of weights, by the address of the weights themselves."""
 
 
 class PackedLinear(nn.Module):
-    """Stands in for a frozen `nn.Linear`, with or without its float32 weight."""
+    """Stands in for a frozen `nn.Linear`, with or without its plain weight."""
 
     def __init__(self, packed: Any, bias: Tensor | None, weight: Tensor | None = None) -> None:
         super().__init__()
         self._packed, self.bias, self._weight = packed, bias, weight
+        self._halved = isinstance(packed, Tensor)
 
     @property
     def weight(self) -> Tensor:
-        if self._weight is None:
-            return torch.ops.quantized.linear_unpack_fp16(self._packed)[0]
-        return self._weight
+        if self._weight is not None:
+            return self._weight
+        if self._halved:
+            return self._packed.to_dense()
+        return torch.ops.quantized.linear_unpack_fp16(self._packed)[0]
 
     def forward(self, inputs: Tensor) -> Tensor:
         if inputs.requires_grad or not inputs.numel():  # the packed product has no gradient
             return nn.functional.linear(inputs, self.weight, self.bias)
+        if self._halved:
+            product = torch.ops.mkldnn._linear_pointwise.default
+            return product(inputs, self._packed, self.bias, "none", [], "")
         return torch.ops.quantized.linear_dynamic_fp16(inputs, self._packed)
+
+
+def filler(rows: int, like: Tensor) -> int:
+    """How many rows to add to a product. oneDNN compiles a kernel for each shape and keeps it, at
+    half a megabyte, so there should be few."""
+    if not (like.is_cpu and like.dtype == torch.bfloat16):
+        return 0
+    return -rows % (4 if rows <= 8 else 8 if rows <= 32 else 16 if rows <= 256 else 32)
 
 
 def pack(model: nn.Module) -> Packs:
@@ -47,10 +67,27 @@ def use(model: nn.Module, packs: Packs) -> None:
 
 
 def shrink(model: nn.Module) -> None:
-    """Pack in place of the weights, one by one, so that both are never held for all."""
+    """Pack in place of the weights, one by one, so that both are never held for all.
+
+    No other model may share them. One that two modules share is left, unless its copy is smaller.
+    """
+    users = Counter(p.data_ptr() for _, p in model.named_parameters(remove_duplicate=False))
     for parent, name, linear in _linears(model):
-        if _fits(linear.weight):
+        weight = linear.weight
+        alone = users[weight.data_ptr()] == 1
+        if _fits(weight) and (alone or weight.dtype == torch.float32):
             setattr(parent, name, PackedLinear(_packed(linear), linear.bias))
+            if alone:
+                _release(weight)
+
+
+def _release(weight: Tensor) -> None:
+    """A weight in a mapped file stays in memory for as long as any other of that file lives."""
+    if sys.platform == "linux" and weight.is_contiguous():
+        start = weight.data_ptr() + -weight.data_ptr() % mmap.PAGESIZE
+        pages = max(weight.data_ptr() + weight.nbytes - start, 0) // mmap.PAGESIZE
+        size = ctypes.c_size_t(pages * mmap.PAGESIZE)
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), size, mmap.MADV_DONTNEED)
 
 
 def _linears(model: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Linear]]:
@@ -60,14 +97,21 @@ def _linears(model: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Linear]]:
 
 
 def _packed(linear: nn.Linear) -> Any:
+    weight = linear.weight.detach()
+    if weight.dtype == torch.bfloat16:
+        return torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
     bias = None if linear.bias is None else linear.bias.detach()
-    return torch.ops.quantized.linear_prepack_fp16(linear.weight.detach(), bias)
+    return torch.ops.quantized.linear_prepack_fp16(weight, bias)
 
 
 @torch.no_grad()
 def _fits(weight: Tensor) -> bool:
     if torch.backends.quantized.engine not in ("x86", "fbgemm"):
         return False
-    if type(weight) is not nn.Parameter or not weight.is_cpu or weight.dtype != torch.float32:
+    if type(weight) is not nn.Parameter or not weight.is_cpu:
         return False
-    return all((rows.half() - rows).abs().max() <= _FLOAT16_STEP for rows in weight.split(256))
+    if weight.dtype == torch.bfloat16:
+        return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    return weight.dtype == torch.float32 and all(
+        (rows.half() - rows).abs().max() <= _FLOAT16_STEP for rows in weight.split(256)
+    )
