@@ -3,17 +3,17 @@
 from dataclasses import dataclass, replace
 
 from robust_rag.answer import Answer, JudgedPassage, Message, Stance, Usage, Verdict
-from robust_rag.judge import memory, refining, rules
+from robust_rag.judge import refining, rules
 from robust_rag.judge.finding import Finding
 from robust_rag.judge.inquiry import Inquiry, Judge
 from robust_rag.judge.matching import gives, new_words, same
-from robust_rag.judge.protocol import tidy
 from robust_rag.judge.refining import Earlier, NoticedAnswers
 from robust_rag.judge.shared import Reply
 from robust_rag.judge.weighing import Weighing
 from robust_rag.judge.wording import Wording
 from robust_rag.judge.writer import Emit, Writer, discard
 from robust_rag.model.programs import Program, Task
+from robust_rag.model.row import Row
 from robust_rag.prompts import Reading, rag_messages, schemas
 from robust_rag.prompts.questions import asks_yes_or_no
 from robust_rag.prompts.reader import NO_PASSAGES
@@ -57,6 +57,7 @@ class Call:
         if reading.schema is not None:
             self._guide = self._model.grammars.guide(schemas.closed(reading.schema))
         self.inquiry: Inquiry | None = None
+        self._shortening: Task[str | None] | None = None
 
     @property
     def weighing(self) -> Weighing | None:
@@ -82,7 +83,7 @@ class Call:
         finding = self.inquiry.find(settings)
         # Where memory can only add a notice, the reply need not wait for it.
         stands = answers and not self._earlier and settings.on_conflict != "memory"
-        own = yield from writing.beside(finding) if stands else finding
+        own = yield from Task(self._ahead(writing)).beside(finding) if stands else finding
         if reading.existing_answer:
             closer = own.quote and refining.outweighs(own, self._earlier[0])
             fits = reading.schema is None or refining.is_json(reading.existing_answer)
@@ -101,6 +102,12 @@ class Call:
             earlier = Earlier(text, said.finding, said.from_documents, said.short)
             self._noticed.add(self._asked, earlier)
         return self._judged(self._answer(text, said.reply, said.finding), said, own)
+
+    def _ahead(self, writing: Task[Reply]) -> Program[None]:
+        """What can be done while memory is still being asked."""
+        reply = yield from writing.finish()
+        if reply.row and not self._borne_out(reply):
+            yield from self._shortened(reply.row)
 
     def _instead(self, finding: Finding, settings: Settings, emit: Emit) -> Program[_Said | None]:
         """What replaces the reply to the user's prompt, if anything does."""
@@ -231,14 +238,18 @@ class Call:
             return finding.memory_answer
         if finding.verdict is not Verdict.ACCEPTED or reply.row is None:
             return finding.context_answer
-        weighing = self.weighing
+        short = self._borne_out(reply, finding.context_answer)
+        return short or (yield from self._shortened(reply.row)) or finding.context_answer
+
+    def _borne_out(self, reply: Reply, *others: str | None) -> str | None:
+        """The likeliest short answer that the reply gives."""
+        weighing, question = self.weighing, self._reading.bare_question
         candidates = sorted(weighing.readings, key=weighing.confidence)[::-1] if weighing else []
-        for candidate in (*candidates, finding.context_answer):
-            if gives(reply.text, candidate, self._reading.bare_question):
-                return candidate
-        row = memory.shorten(self._model, reply.row)  # the reply went another way
-        yield [row]
-        return tidy(row.text, cut=row.finish_reason == "length") or finding.context_answer
+        return next((a for a in (*candidates, *others) if gives(reply.text, a, question)), None)
+
+    def _shortened(self, reply: Row) -> Program[str | None]:
+        self._shortening = self._shortening or Task(self._writer.shortened(reply))
+        return self._shortening.finish()
 
     def _answer(self, text: str, reply: Reply, finding: Finding) -> Answer:
         return Answer(

@@ -92,8 +92,7 @@ class Inquiry:
         if settings.method != "robust":
             return (yield from self._as_in_paper(settings.method))
         if self._recalling and self.weighing:
-            recalled = yield from self._recalling.finish()
-            self.weighing = yield from self._with_memory(self.weighing, recalled)
+            self.weighing = yield from self._with_memory(self.weighing, self._recalling)
         return self.again(settings.false_alarm_rate)
 
     def again(self, false_alarm_rate: float) -> Finding:
@@ -147,13 +146,16 @@ class Inquiry:
         )
         return Weighing(evidence, calibration)
 
-    def _with_memory(self, without: Weighing, recalled: memory.Memory) -> Program[Weighing]:
+    def _with_memory(self, without: Weighing, recalling: Task[memory.Memory]) -> Program[Weighing]:
+        # Needed only if the two differ, but almost free while memory takes its steps.
+        scoring = Task(self._judge.recaller.likelihood(self._question, without.stated or ""))
+        early = without.stated and not recalling.done
+        recalled = yield from scoring.beside(recalling.finish()) if early else recalling.finish()
         evidence, calibration = replace(without.evidence, memory=recalled), without.calibration
         weighing = Weighing(evidence, calibration)
         if not (weighing.disagrees and weighing.stated):
             return weighing
-        likelihood = yield from self._judge.recaller.likelihood(self._question, weighing.stated)
-        return Weighing(replace(evidence, likelihood=likelihood), calibration)
+        return Weighing(replace(evidence, likelihood=(yield from scoring.finish())), calibration)
 
     def _as_in_paper(self, method: str) -> Program[Finding]:
         judge, drafted = self._judge, (yield from self.drafted())

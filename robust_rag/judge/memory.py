@@ -73,6 +73,7 @@ class Recaller:
         )
         yield [full, quiz]
         short = shorten(self._model, full)
+        full.cache.hand_over(short.cache)
         sample = partial(self._model.row, stop=["\n"], after=quiz.cache, temperature=1.0)
         samples = [sample(quiz.prompt, _SAMPLE_TOKENS, seed=seed) for seed in range(_SAMPLES)]
         yield [short, *samples]

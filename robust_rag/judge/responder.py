@@ -71,9 +71,8 @@ class Responder:
     def job(
         self, reading: Reading, settings: Settings, emit: Emit | None, previous: Answer | None
     ) -> Job[Answer]:
-        program = self.call(reading, previous, Shared(prefixes=self._prefixes)).answer(
-            settings, emit
-        )
+        shared = Shared(prefixes=self._prefixes, alone=True)
+        program = self.call(reading, previous, shared).answer(settings, emit)
         if reading.toolbox:
             writer = self._writer(Shared(prefixes=self._prefixes))
             program = Step(writer, reading.toolbox).or_else(program, settings)

@@ -32,9 +32,16 @@ class Shared:
     caches: list[KVCache] = field(default_factory=list)
     prefixes: Prefixes | None = None
     """Kept from one prompt to the next."""
+    alone: bool = False
+    """Whether one method alone is put to the prompt, and nothing is kept for another."""
 
     def longest(self, prompt: Sequence[int]) -> KVCache | None:
         """The cache that has read the most of the prompt."""
         kept = self.prefixes and self.prefixes.longest(prompt)
         caches = [*self.caches, *([kept.cache] if kept else [])]
         return max(caches, key=lambda cache: cache.shared_with(prompt), default=None)
+
+    def pass_to(self, row: Row) -> None:
+        """If the method is alone, nothing but this new row will need what has been read."""
+        for cache in self.caches if self.alone else ():
+            cache.hand_over(row.cache)

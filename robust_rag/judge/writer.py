@@ -7,11 +7,13 @@ from robust_rag.adapters.loreft import Loreft
 from robust_rag.answer import Message
 from robust_rag.errors import ModelError
 from robust_rag.judge import memory
+from robust_rag.judge.protocol import tidy
 from robust_rag.judge.shared import Reply, Shared
 from robust_rag.model.grammar import Guide
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.prefixes import Prefix
 from robust_rag.model.programs import Program
+from robust_rag.model.row import Row
 from robust_rag.prompts import Reading
 from robust_rag.settings import Settings
 
@@ -34,6 +36,12 @@ class Writer:
         content = f"{last['content'].removesuffix(question)}Question: {question}"
         prompt = tokenizer.prompt([*persona, Message(role="user", content=content)], thinking=False)
         return self.reply(prompt + tokenizer.encode(memory.OPENING), settings, emit, strip=True)
+
+    def shortened(self, reply: Row) -> Program[str | None]:
+        row = memory.shorten(self.model, reply)
+        self.shared.pass_to(row)
+        yield [row]
+        return tidy(row.text, cut=row.finish_reason == "length")
 
     def reply(
         self,
@@ -64,6 +72,7 @@ class Writer:
             guide=guide,
             on_text=on_text,
         )
+        self.shared.pass_to(row)
         yield [row]
         if guide and not guide.whole:  # the frameworks' parsers would close it and say nothing
             raise ModelError(

@@ -40,6 +40,13 @@ class KVCache:
         }
         return fork
 
+    def hand_over(self, heir: "KVCache") -> None:
+        """Become empty. An heir that has read nothing else goes on in this memory, with no copy, so
+        no other fork may be in use."""
+        if self.shared_with(heir.tokens) == len(heir):
+            heir.layers = self.layers
+        self.tokens, self.layers, self.expected = [], {}, 0
+
     def copy(self) -> "KVCache":
         """With memory of its own, and no more than it needs."""
         copy = self.fork(len(self))
@@ -58,6 +65,7 @@ class KVCache:
         if end <= buffer.shape[2]:  # never true of a fresh fork, whose views are full
             buffer[:, :, start:end] = new
             return buffer
-        ahead = max(self.expected - end, 0) + max(_SPARE, end // 8)
+        needed = max(self.expected, end)
+        ahead = needed - end + max(_SPARE, needed // 8)
         spare = new.new_empty(*new.shape[:2], ahead, new.shape[3])
         return torch.cat([buffer[:, :, :start].to(new.device), new, spare], dim=2)

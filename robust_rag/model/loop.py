@@ -24,7 +24,7 @@ _PROMPT_TOKENS = 512  # in a step; bounds activations, and how long a stream wai
 _TOKENS_PER_THREAD = 64
 _CROWD = 4  # jobs, from which the pieces are twice the size, since large products are more efficient
 _GUESSES = 16  # in a step; past about this many tokens, a step's time grows with them
-_LEAST_GUESSES = 3  # for a row: even in a full step, a right one saves more than a wrong one costs
+_LEAST_GUESSES = 2  # for a row: even in a full step, a right one saves more than a wrong one costs
 
 
 class Loop:

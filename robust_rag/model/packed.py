@@ -52,7 +52,7 @@ def filler(rows: int, like: Tensor) -> int:
     half a megabyte, so there should be few."""
     if not (like.is_cpu and like.dtype == torch.bfloat16):
         return 0
-    return -rows % (4 if rows <= 8 else 8 if rows <= 32 else 16 if rows <= 256 else 32)
+    return -rows % (4 if rows <= 8 else 16 if rows <= 64 else 32)
 
 
 def pack(model: nn.Module) -> Packs:
@@ -79,6 +79,8 @@ def shrink(model: nn.Module) -> None:
             setattr(parent, name, PackedLinear(_packed(linear), linear.bias))
             if alone:
                 _release(weight)
+    if trim := sys.platform == "linux" and getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)  # the loop's thread has a heap of its own, and could not reuse what loading freed
 
 
 def _release(weight: Tensor) -> None:
