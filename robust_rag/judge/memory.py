@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from string import capwords
 
 from robust_rag.answer import Message
 from robust_rag.judge.matching import same
@@ -67,7 +68,8 @@ class Recaller:
         prompt = self._prompt(f"Question: {question}", OPENING)
         # A sentence ends at a full stop before a common opener; "J. K. Rowling" goes on.
         stops = ["\n", *(f". {word} " for word in ("The", "It", "This", "They", "He", "She", "In"))]
-        full = self._model.row(prompt, _SENTENCE_TOKENS, stop=stops, after=self._quiz)
+        hint = f" {capwords(question)}"  # the reply restores the capitals that askers leave out
+        full = self._model.row(prompt, _SENTENCE_TOKENS, stop=stops, after=self._quiz, hint=hint)
         quiz = self._model.row(
             self._prompt(_QUIZ + question, "A:"), _SHORT_TOKENS, stop=["\n"], after=self._quiz
         )

@@ -101,8 +101,10 @@ class LanguageModel:
         stop: Sequence[str] = (),
         guide: Guide | None = None,
         on_text: Callable[[str], None] | None = None,
+        hint: str = "",
     ) -> Row:
-        """A row for the loop. What `after` has read of the prompt is not read again."""
+        """A row for the loop. What `after` has read of the prompt is not read again. `hint` has
+        words that the reply may repeat, and changes only its speed."""
         self.require_room(prompt)
         sampler = None
         if temperature > 0:
@@ -120,6 +122,7 @@ class LanguageModel:
             words=ReplyText(self.tokenizer, prompt),
             guide=guide,
             on_text=on_text,
+            hints=self.tokenizer.encode(hint) if hint else (),
         )
 
     def scan(

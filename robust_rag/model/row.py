@@ -36,6 +36,7 @@ class Row:
         words: ReplyText,
         guide: Guide | None,
         on_text: Callable[[str], None] | None,
+        hints: Sequence[int],
     ) -> None:
         self.prompt = list(prompt)
         self.cache = cache
@@ -52,6 +53,7 @@ class Row:
         self._words = words
         self._guide = guide
         self._on_text = on_text
+        self._hints = hints
         self._lookup: Lookup | None = None
         self._guess: list[int] = []
 
@@ -87,7 +89,7 @@ class Row:
             return forced[:limit]
         if not limit:
             return []
-        self._lookup = self._lookup or Lookup(self.prompt + self.reply)
+        self._lookup = self._lookup or Lookup([*self._hints, *self.prompt, *self.reply])
         return self._lookup.guess(limit)
 
     def _write(self, logits: Tensor) -> None:  # (1, vocabulary)
