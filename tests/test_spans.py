@@ -6,6 +6,7 @@ from transformers import AutoConfig, AutoModelForQuestionAnswering
 
 from robust_rag.errors import ModelError
 from robust_rag.judge.spans import Reader
+from robust_rag.model import packed
 from robust_rag.model.language_model import LanguageModel
 
 
@@ -52,6 +53,15 @@ def test_the_question_is_never_the_answer_and_control_tokens_stay_text(reader):
 def test_a_question_reads_the_same_however_it_is_typed(reader):
     assert torch.equal(reader.encode("who  wrote Emma"), reader.encode("Who wrote Emma?"))
     assert not torch.equal(reader.encode("Who read Emma?"), reader.encode("Who wrote Emma?"))
+
+
+def test_filler_changes_nothing_that_is_read(reader, monkeypatch):
+    reader._model._forward_hooks.clear()
+    span, states = reader.span("Who?", "Ann and Bob"), reader.encode("Who?")
+    monkeypatch.setattr(packed, "filler", lambda rows, like: 50)
+    filled = reader.span("Who?", "Ann and Bob")
+    assert (filled.text, filled.margin) == (span.text, pytest.approx(span.margin, abs=1e-6))
+    torch.testing.assert_close(reader.encode("Who?"), states)
 
 
 def test_a_missing_reader_is_named(tmp_path):

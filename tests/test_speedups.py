@@ -1,7 +1,11 @@
 """Each way of saving work saves it, and changes no reply."""
 
 import gc
+import sys
+import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,9 +14,13 @@ from hypothesis import strategies as st
 from tiny import FAMILIES, generate, tiny_model, tiny_tokenizer
 
 from robust_rag import Request
+from robust_rag.model import packed
+from robust_rag.model.cache import KVCache
 from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.load import load_model
 from robust_rag.model.lookup import Lookup
-from robust_rag.model.network import Network
+from robust_rag.model.network import Network, Segment
+from robust_rag.model.openmp import dismiss_workers
 from robust_rag.model.tap import Tap
 
 QUESTION = "What is the capital of France?"
@@ -145,3 +153,80 @@ def test_a_shrunk_model_lets_go_of_its_weights_and_replies_the_same(family):
     assert memory() is None
     assert finished(lm, lm.row(prompt, 12)).reply == wanted
     torch.testing.assert_close(lm.model.lm_head.weight, weight, rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_filler_changes_no_reply_and_no_state(family, monkeypatch):
+    lm = LanguageModel(tiny_model(family), tiny_tokenizer())
+
+    def written():
+        row = finished(lm, lm.row(list(range(21)), 9, hooks={1: (tap := Tap())}))
+        return row.reply, tap.states(len(row.cache))
+
+    reply, states = written()
+    monkeypatch.setattr(packed, "filler", lambda rows, like: 5)
+    filled_reply, filled_states = written()
+    assert filled_reply == reply
+    torch.testing.assert_close(filled_states, states, rtol=1e-3, atol=1e-3)
+
+
+def test_products_in_bfloat16_come_in_few_shapes():
+    shapes = {rows + packed.filler(rows, torch.empty(0).bfloat16()) for rows in range(1, 513)}
+    assert len(shapes) <= 20
+    assert packed.filler(7, torch.empty(0)) == 0
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="needs bfloat16")
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_model_shrunk_in_bfloat16_gives_the_same_logits_and_spoils_no_file(tied, tmp_path):
+    shape = {"hidden_size": 128, "intermediate_size": 128}  # matrices of several pages
+    model = tiny_model("qwen2", **shape)
+    model.config.tie_word_embeddings = tied
+    model.tie_weights()
+    model.bfloat16().save_pretrained(tmp_path)
+
+    def logits(lm):
+        return lm.network([Segment(list(range(40)), KVCache(), 40)])
+
+    def loaded(dtype):
+        return load_model(tmp_path, tokenizer=tiny_tokenizer(), dtype=dtype, frozen=False)
+
+    exact, plain = logits(loaded("float32")), logits(loaded("bfloat16"))
+    # The weights of one are in the mapped file, and those of the other on the heap.
+    for lm in (loaded("bfloat16"), LanguageModel(model, tiny_tokenizer())):
+        lm.shrink()
+        assert isinstance(lm.model.model.layers[0].mlp.up_proj, packed.PackedLinear)
+        assert (logits(lm) - exact).abs().mean() < 2 * (plain - exact).abs().mean()
+    assert torch.equal(logits(loaded("float32")), exact)
+
+
+def test_an_heir_goes_on_in_place_and_a_stranger_gets_nothing():
+    lm, prompt = LanguageModel(tiny_model(), tiny_tokenizer()), list(range(30))
+    read, other = lm.read(prompt), lm.read(prompt[::-1])
+    address = read.layers[0][0].data_ptr()
+    row = lm.row([*prompt[:25], 7, 8], 5, after=read)
+    for cache in (read, other):
+        cache.hand_over(row.cache)
+        assert not cache.tokens and not cache.layers
+    assert finished(lm, row).reply == generate(lm.model, row.prompt, 5)
+    assert row.cache.layers[0][0].data_ptr() == address
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="GNU OpenMP")
+def test_a_caller_gives_up_its_workers_and_can_compute_again():
+    def caller():
+        torch.set_num_threads(2)
+        torch.ones(10**6).exp()
+        before = len(list(Path("/proc/self/task").iterdir()))
+        dismiss_workers()
+        deadline = time.monotonic() + 10  # a joined thread is listed for a moment longer
+        while len(list(Path("/proc/self/task").iterdir())) >= before:
+            assert time.monotonic() < deadline
+        return float(torch.ones(10**6).sum())
+
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(caller).result() == 10**6
+    finally:
+        torch.set_num_threads(threads)

@@ -22,7 +22,9 @@ _PROMPT_TOKENS = 512  # in a step; bounds activations, and how long a stream wai
 # A step takes as long as reading the weights, however few its tokens. So while other rows decode,
 # a CPU reads a prompt in small pieces, and their steps come almost free.
 _TOKENS_PER_THREAD = 64
-_CROWD = 4  # jobs, from which the pieces are twice the size, since large products are more efficient
+_CROWD = (
+    4  # jobs, from which the pieces are twice the size, since large products are more efficient
+)
 _GUESSES = 16  # in a step; past about this many tokens, a step's time grows with them
 _LEAST_GUESSES = 2  # for a row: even in a full step, a right one saves more than a wrong one costs
 

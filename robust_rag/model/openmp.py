@@ -1,8 +1,8 @@
 """Keep torch's worker threads quick to wake.
 
-Under GNU OpenMP, each thread that has computed keeps workers of its own. Once there are more of them
-than cores, idle or not, all sleep between operations where they would have spun, and a step takes
-about a third longer. So a caller that has loaded or embedded gives up its own before the loop runs.
+Under GNU OpenMP, each thread that has computed keeps workers of its own. Once there are more of
+them than cores, idle or not, all sleep between operations where they would have spun, and a step
+takes a third longer. So a caller that has loaded or embedded gives up its own before the loop runs.
 """
 
 import ctypes

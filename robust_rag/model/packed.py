@@ -2,7 +2,7 @@
 
 In bfloat16, oneDNN would otherwise lay them out anew in every product, which is half of a decoding
 step. In float32, decoding waits on memory, and most models are published in 16 bits, so their
-float32 form is half padding: FBGEMM widens float16 weights as it multiplies, with float32's results.
+float32 form is half padding: FBGEMM widens float16 weights as it multiplies, losing nothing.
 """
 
 import ctypes

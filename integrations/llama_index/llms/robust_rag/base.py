@@ -14,7 +14,6 @@ from llama_index.core.base.llms.types import (
     CompletionResponseGen,
     LLMMetadata,
 )
-from llama_index.core.indices.document_summary.base import DEFAULT_SUMMARY_QUERY
 from llama_index.core.llms import LLM
 from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_callback
 from llama_index.core.program.utils import create_flexible_model
@@ -29,7 +28,7 @@ from llama_index.llms.robust_rag.messages import (
     request,
     responses,
 )
-from llama_index.llms.robust_rag.templates import request_fields
+from llama_index.llms.robust_rag.templates import folds, request_fields
 from pydantic import BaseModel, field_serializer
 from pydantic_core import from_json
 
@@ -204,13 +203,7 @@ class RobustLLM(LLM):
             messages, structured=parsed, **request_fields(prompt, variables, messages)
         )
         name = "context_msg" if "context_msg" in variables else "context_str"
-        # Other tasks' replies, such as an evaluator's "YES", cannot stand in for their context.
-        asks = (
-            variables.keys() & {"query_str", "query", "question"}
-            and "unchecked" not in rendered.fields
-        )
-        foldable = asks or variables.get("query_str") == DEFAULT_SUMMARY_QUERY
-        if foldable and isinstance(context := variables.get(name), str):
+        if folds(prompt, variables) and isinstance(context := variables.get(name), str):
             rendered.context = context
             rendered.with_context = lambda other: self.render(prompt, {**variables, name: other})
         return rendered

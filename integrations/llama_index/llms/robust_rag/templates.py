@@ -10,6 +10,7 @@ from llama_index.core.prompts import BasePromptTemplate, PromptType
 
 # `tree_summarize` answers its query under SUMMARY, and the chat engines under CUSTOM.
 _ANSWERING = {PromptType.QUESTION_ANSWER, PromptType.REFINE, PromptType.SUMMARY, PromptType.CUSTOM}
+_QUESTIONS = {"query_str", "query", "question"}
 
 
 def request_fields(
@@ -34,6 +35,13 @@ def request_fields(
     return {"question": question, "context": context, "existing_answer": existing}
 
 
+def folds(prompt: BasePromptTemplate, prompt_args: Mapping[str, Any]) -> bool:
+    """Whether replies over pieces of the context can stand in for it, as a "YES" cannot."""
+    variables = {**prompt.kwargs, **prompt_args}
+    asks = bool(variables.keys() & _QUESTIONS) and not _other_task(prompt, variables)
+    return asks or variables.get("query_str") == DEFAULT_SUMMARY_QUERY
+
+
 def _other_task(prompt: BasePromptTemplate, variables: Mapping[str, Any]) -> str | None:
     """What the prompt is for, where that is known not to be a question over context."""
     kind = prompt.metadata.get("prompt_type")
@@ -41,7 +49,7 @@ def _other_task(prompt: BasePromptTemplate, variables: Mapping[str, Any]) -> str
         return f"LlamaIndex's {PromptType(kind).value} template"
     if variables.keys() == {"question", "chat_history"}:
         return "a request to rewrite a question"
-    if "context_str" in variables and not variables.keys() & {"query_str", "query", "question"}:
+    if "context_str" in variables and not variables.keys() & _QUESTIONS:
         return "a task over a text, with no query"
     if variables.get("query_str") == DEFAULT_SUMMARY_QUERY:
         return "a request for a summary"
