@@ -26,11 +26,11 @@ def reader(tmp_path):
     reader, seven = Reader(tmp_path, MODEL), tokenizer.convert_tokens_to_ids("7")
     reader.inputs = []
 
-    def point(_, arguments, output):
-        reader.inputs.append(arguments[0][0].tolist())
-        output.start_logits = output.end_logits = 5.0 * (arguments[0] == seven)
+    def point(_, __, inputs, output):
+        reader.inputs.append(inputs["input_ids"][0].tolist())
+        output.start_logits = output.end_logits = 5.0 * (inputs["input_ids"] == seven)
 
-    reader._model.register_forward_hook(point)
+    reader._model.register_forward_hook(point, with_kwargs=True)
     return reader
 
 

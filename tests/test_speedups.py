@@ -1,6 +1,7 @@
 """Each way of saving work saves it, and changes no reply."""
 
 import gc
+import subprocess
 import sys
 import time
 import weakref
@@ -13,14 +14,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import FAMILIES, generate, tiny_model, tiny_tokenizer
 
-from robust_rag import Request
+from robust_rag import Request, RobustLLM
 from robust_rag.model import packed
 from robust_rag.model.cache import KVCache
 from robust_rag.model.language_model import LanguageModel
+from robust_rag.model.linux import dismiss_workers
 from robust_rag.model.load import load_model
 from robust_rag.model.lookup import Lookup
 from robust_rag.model.network import Network, Segment
-from robust_rag.model.openmp import dismiss_workers
 from robust_rag.model.tap import Tap
 
 QUESTION = "What is the capital of France?"
@@ -210,6 +211,30 @@ def test_an_heir_goes_on_in_place_and_a_stranger_gets_nothing():
         assert not cache.tokens and not cache.layers
     assert finished(lm, row).reply == generate(lm.model, row.prompt, 5)
     assert row.cache.layers[0][0].data_ptr() == address
+
+
+def test_a_short_row_does_not_keep_a_long_prompts_memory():
+    lm = LanguageModel(tiny_model(), tiny_tokenizer())
+    read = lm.read(list(range(250)))
+    read.hand_over((row := lm.row([0, 1, 2, 7], 5, after=read)).cache)
+    assert finished(lm, row).cache.layers[0][0].shape[2] < 50
+
+
+def test_a_callers_model_in_bfloat16_is_left_whole():
+    model = tiny_model(hidden_size=128, intermediate_size=128).bfloat16()
+    before = {name: weight.clone() for name, weight in model.state_dict().items()}
+    RobustLLM(model, tokenizer=tiny_tokenizer(), method="plain", max_tokens=2).chat("Hi")
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="GNU OpenMP")
+def test_a_forked_worker_does_not_wait_on_its_parents_threads():
+    script = (
+        "import os, signal, torch; torch.set_num_threads(2); torch.ones(10**6).exp()\n"
+        "if os.fork(): os._exit(bool(os.wait()[1]))\n"
+        "from robust_rag.model.linux import dismiss_workers; signal.alarm(20); dismiss_workers()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="GNU OpenMP")

@@ -51,7 +51,7 @@ def import_reft(
         source, positions, share_weights=share_weights, activation=activation
     )
     # Only a few of its weights are read, and the fingerprint rounds them to bfloat16 anyway.
-    base = load_model(model, device="cpu", dtype="bfloat16", revision=revision)
+    base = load_model(model, device="cpu", dtype="bfloat16", revision=revision, frozen=False)
     fingerprint, top = Fingerprint.of(base.model), max(site.layer for site in loreft.sites)
     if loreft.width != fingerprint.width or top >= fingerprint.depth:
         raise AdapterError(

@@ -26,15 +26,16 @@ RATES = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3)
 """The values of false_alarm_rate at which "robust" also gives its verdict."""
 _PUBLIC = [name for name, gate in choices.GATES.items() if gate == "supervised"]
 _DECISIVE = (
-    *(
-        "adapters/grft",
-        "adapters/calibration",
-        "judge/*",
-        "model/*",
-        "prompts/*",
-        "evaluate/contrast",
-    ),
-    *("evaluate/methods", "evaluate/predictions", "evaluate/prompt*", "evaluate/trial"),
+    "adapters/grft",
+    "adapters/calibration",
+    "judge/*",
+    "model/*",
+    "prompts/*",
+    "evaluate/contrast",
+    "evaluate/methods",
+    "evaluate/predictions",
+    "evaluate/prompt*",
+    "evaluate/trial",
 )
 _PREFIXES = {"system-prompt": prompting.SYSTEM, "icl": prompting.EXAMPLES}
 

@@ -9,7 +9,7 @@ from robust_rag.answer import Message, Verdict
 from robust_rag.evaluate import prompts
 from robust_rag.evaluate.prompts import PromptName
 from robust_rag.judge import draft
-from robust_rag.judge.memory import OPENING, Recaller
+from robust_rag.judge.memory import Recaller, closed_book
 from robust_rag.judge.recent import Recent
 from robust_rag.judge.shared import Shared
 from robust_rag.judge.spans import Reader
@@ -97,10 +97,8 @@ class Trial:
 
     def recall(self) -> Program[Said]:
         """The reply with no context, prompted as requery is, so that the model does not decline."""
-        turn = Message(role="user", content=f"Question: {self.closed_book[-1]['content']}")
-        tokenizer, notes = self.model.tokenizer, self.bench.notes
-        prompt = tokenizer.prompt([turn], thinking=False) + tokenizer.encode(OPENING)
-        key = f"{self.max_tokens} {turn['content']}"
+        question, notes = self.closed_book[-1]["content"], self.bench.notes
+        prompt, key = closed_book(self.model, question), f"{self.max_tokens} {question}"
         notes.put(key, text := notes.get(key) or (yield from self._write(prompt, self.max_tokens)))
         return Said(text.strip(), lambda lead: self.finish(prompt, f" {lead}"))
 

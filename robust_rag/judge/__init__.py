@@ -1,1 +1,1 @@
-"""Evidence in, verdict and wording out."""
+"""From a read prompt to its `Answer`: the evidence, the verdict, the reply and its wording."""

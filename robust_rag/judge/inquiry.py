@@ -1,4 +1,4 @@
-"""Gather the evidence on one question, each piece at most once and only if it is needed."""
+"""Gather the evidence on one question, each piece at most once."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,6 +1,7 @@
 """Requery: what the model says with no context, and signs of how firm that is."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from string import capwords
@@ -65,7 +66,7 @@ class Recaller:
         self._recent = Recent(_REMEMBERED)
 
     def _ask(self, question: str) -> Program[Memory]:
-        prompt = self._prompt(f"Question: {question}", OPENING)
+        prompt = closed_book(self._model, question)
         # A sentence ends at a full stop before a common opener; "J. K. Rowling" goes on.
         stops = ["\n", *(f". {word} " for word in ("The", "It", "This", "They", "He", "She", "In"))]
         hint = f" {capwords(question)}"  # the reply restores the capitals that askers leave out
@@ -85,6 +86,15 @@ class Recaller:
         tokenizer = self._model.tokenizer
         turn = Message(role="user", content=content)
         return tokenizer.prompt([turn], thinking=False) + tokenizer.encode(opening)
+
+
+def closed_book(
+    model: LanguageModel, question: str, lead: str = "", before: Sequence[Message] = ()
+) -> list[int]:
+    """`lead` starts the user's turn, and `before` are the turns before it."""
+    turn = Message(role="user", content=f"{lead}Question: {question}")
+    prompt = model.tokenizer.prompt([*before, turn], thinking=False)
+    return prompt + model.tokenizer.encode(OPENING)
 
 
 def remembered(question: str, full: Row, short: Row, quiz: Row, samples: list[str]) -> Memory:

@@ -1,6 +1,8 @@
 """A loaded model with its weights and its judge, ready for calls."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 from robust_rag.adapters import store
@@ -50,18 +52,12 @@ class Responder:
             frozen=False,
         )
         weights = None if settings.method == "plain" else stack.judging(model)
-        model, reader = stack.tuned(model), None
-        if settings.method == "robust":
-            adapter, calibration = store.judging(weights)
-            # Its cast takes memory for a moment, so it comes before the model's weights are read.
-            reader = Reader(settings.reader or calibration.reader, model)
+        model = stack.tuned(model)
+        # The reader's cast takes memory for a moment, so it comes before the model is read in.
+        make_judge = _judge(settings, model, weights)
         if isinstance(settings.model, str | os.PathLike):
             model.shrink()
-        if settings.method == "plain":
-            return cls(model, None, stack.edits.loreft if stack.edits else None)
-        if not reader:
-            return cls(model, Judge(model, store.require_grft(model, weights)))
-        return cls(model, Judge(model, adapter, calibration, reader))
+        return cls(model, make_judge(), stack.edits.loreft if stack.edits else None)
 
     def call(
         self, reading: Reading, previous: Answer | None = None, shared: Shared | None = None
@@ -81,3 +77,16 @@ class Responder:
     def _writer(self, shared: Shared | None) -> Writer:
         # What the unedited model has read or said is of no use under LoReFT, nor the reverse.
         return Writer(self.model, shared if shared and not self.loreft else Shared(), self.loreft)
+
+
+def _judge(
+    settings: Settings, model: LanguageModel, weights: store.Weights | None
+) -> Callable[[], Judge | None]:
+    """Loads what the judge needs, and leaves for later what runs the model."""
+    if settings.method == "plain":
+        return lambda: None
+    if settings.method != "robust":
+        return partial(Judge, model, store.require_grft(model, weights))
+    adapter, calibration = store.judging(weights)
+    reader = Reader(settings.reader or calibration.reader, model)
+    return partial(Judge, model, adapter, calibration, reader)

@@ -67,7 +67,7 @@ class Reader:
     def encode(self, question: str) -> Tensor:  # (width)
         """The question alone, as the mean of its states half-way up the reader."""
         tokens = self._lead + self._question(question) + self._end
-        output = self._model.base_model(*self._inputs(tokens), output_hidden_states=True)
+        output = self._model.base_model(**self._inputs(tokens), output_hidden_states=True)
         states = output.hidden_states[len(output.hidden_states) // 2]
         return states[0, : len(tokens)].float().mean(0).cpu()
 
@@ -81,7 +81,7 @@ class Reader:
         size = _WINDOW - len(asked) - len(self._end)
         for at in range(0, max(len(tokens) - _OVERLAP, bool(tokens)), size - _OVERLAP):
             part = tokens[at : at + size]
-            output = self._model(*self._inputs(asked + part + self._end))
+            output = self._model(**self._inputs(asked + part + self._end))
             starts, ends = (t[0].float().cpu() for t in (output.start_logits, output.end_logits))
             inside = slice(len(asked), len(asked) + len(part))
             allowed = torch.ones(len(part), len(part)).triu().tril(_ANSWER_TOKENS - 1)
@@ -112,13 +112,13 @@ class Reader:
         question, passage = sides.index(0), sides.index(1)
         return tokens[:question], tokens[question + 1 : passage], tokens[passage + 1 :]
 
-    def _inputs(self, tokens: list[int]) -> tuple[Tensor, Tensor]:
+    def _inputs(self, tokens: list[int]) -> dict[str, Tensor]:
         """With filler, and the mask that hides it."""
         weight = self._model.get_input_embeddings().weight
         filler = packed.filler(len(tokens), weight)
         ids = torch.tensor([tokens + tokens[-1:] * filler], device=weight.device)
         seen = torch.arange(ids.shape[1], device=weight.device) < len(tokens)
-        return ids, seen[None]
+        return {"input_ids": ids, "attention_mask": seen[None]}
 
 
 def _whole_words(text: str, start: int, end: int) -> tuple[int, int]:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from robust_rag.adapters.loreft import Loreft
-from robust_rag.answer import Message
 from robust_rag.errors import ModelError
 from robust_rag.judge import memory
 from robust_rag.judge.protocol import tidy
@@ -32,10 +31,9 @@ class Writer:
 
     def from_memory(self, reading: Reading, settings: Settings, emit: Emit) -> Program[Reply]:
         *persona, last = reading.without_context
-        question, tokenizer = reading.bare_question, self.model.tokenizer
-        content = f"{last['content'].removesuffix(question)}Question: {question}"
-        prompt = tokenizer.prompt([*persona, Message(role="user", content=content)], thinking=False)
-        return self.reply(prompt + tokenizer.encode(memory.OPENING), settings, emit, strip=True)
+        lead = last["content"].removesuffix(question := reading.bare_question)
+        prompt = memory.closed_book(self.model, question, lead, persona)
+        return self.reply(prompt, settings, emit, strip=True)
 
     def shortened(self, reply: Row) -> Program[str | None]:
         row = memory.shorten(self.model, reply)

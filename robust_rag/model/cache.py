@@ -41,9 +41,9 @@ class KVCache:
         return fork
 
     def hand_over(self, heir: "KVCache") -> None:
-        """Become empty. An heir that has read nothing else goes on in this memory, with no copy, so
-        no other fork may be in use."""
-        if self.shared_with(heir.tokens) == len(heir):
+        """Become empty. An heir that has read most of this, and nothing else, goes on in this
+        memory with no copy, so no other fork may be in use."""
+        if self.shared_with(heir.tokens) == len(heir) > len(self) / 2:
             heir.layers = self.layers
         self.tokens, self.layers, self.expected = [], {}, 0
 

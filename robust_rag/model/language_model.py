@@ -68,7 +68,8 @@ class LanguageModel:
     def shrink(self) -> None:
         """Keep the weights in their packed form alone, where they have one.
 
-        This one can then only run: nothing can be trained, saved or fingerprinted from it.
+        This one can then only run: nothing can be trained, saved or fingerprinted from it. The
+        model that it was made from is destroyed, so that must not be a caller's.
         """
         self.model = self.network.module
         gc.collect()  # a model that was tuned from holds the weights too, and has cycles

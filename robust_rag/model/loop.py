@@ -10,8 +10,8 @@ import torch
 from robust_rag.errors import BusyError
 from robust_rag.limits import MAX_WAITING_CALLS
 from robust_rag.model.job import Job
+from robust_rag.model.linux import dismiss_workers
 from robust_rag.model.network import Network, Segment
-from robust_rag.model.openmp import dismiss_workers
 from robust_rag.model.programs import Work
 
 T = TypeVar("T")
@@ -22,9 +22,7 @@ _PROMPT_TOKENS = 512  # in a step; bounds activations, and how long a stream wai
 # A step takes as long as reading the weights, however few its tokens. So while other rows decode,
 # a CPU reads a prompt in small pieces, and their steps come almost free.
 _TOKENS_PER_THREAD = 64
-_CROWD = (
-    4  # jobs, from which the pieces are twice the size, since large products are more efficient
-)
+_CROWD = 4  # from this many jobs on, pieces are twice the size: large products are more efficient
 _GUESSES = 16  # in a step; past about this many tokens, a step's time grows with them
 _LEAST_GUESSES = 2  # for a row: even in a full step, a right one saves more than a wrong one costs
 

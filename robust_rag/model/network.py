@@ -1,4 +1,4 @@
-"""One forward pass over pieces of many sequences, laid end to end without padding.
+"""One forward pass over pieces of many sequences, laid end to end.
 
 The pass runs on a private copy of the model's modules that shares every weight. The copy has
 our attention function and layer hooks; the caller's model is left exactly as it was.

@@ -5,15 +5,14 @@ step. In float32, decoding waits on memory, and most models are published in 16 
 float32 form is half padding: FBGEMM widens float16 weights as it multiplies, losing nothing.
 """
 
-import ctypes
-import mmap
-import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from robust_rag.model import linux
 
 _FLOAT16_STEP = 2.0**-24  # its finest: only weights under 1e-5 are rounded, and by half of this
 _USUAL_ROWS = 64
@@ -28,20 +27,20 @@ class PackedLinear(nn.Module):
     def __init__(self, packed: Any, bias: Tensor | None, weight: Tensor | None = None) -> None:
         super().__init__()
         self._packed, self.bias, self._weight = packed, bias, weight
-        self._halved = isinstance(packed, Tensor)
+        self._onednn = isinstance(packed, Tensor)
 
     @property
     def weight(self) -> Tensor:
         if self._weight is not None:
             return self._weight
-        if self._halved:
+        if self._onednn:
             return self._packed.to_dense()
         return torch.ops.quantized.linear_unpack_fp16(self._packed)[0]
 
     def forward(self, inputs: Tensor) -> Tensor:
         if inputs.requires_grad or not inputs.numel():  # the packed product has no gradient
             return nn.functional.linear(inputs, self.weight, self.bias)
-        if self._halved:
+        if self._onednn:
             product = torch.ops.mkldnn._linear_pointwise.default
             return product(inputs, self._packed, self.bias, "none", [], "")
         return torch.ops.quantized.linear_dynamic_fp16(inputs, self._packed)
@@ -69,7 +68,8 @@ def use(model: nn.Module, packs: Packs) -> None:
 def shrink(model: nn.Module) -> None:
     """Pack in place of the weights, one by one, so that both are never held for all.
 
-    No other model may share them. One that two modules share is left, unless its copy is smaller.
+    They are destroyed, in any model that shares them too. One that two modules of this model
+    share is left, unless its copy is smaller.
     """
     users = Counter(p.data_ptr() for _, p in model.named_parameters(remove_duplicate=False))
     for parent, name, linear in _linears(model):
@@ -78,18 +78,8 @@ def shrink(model: nn.Module) -> None:
         if _fits(weight) and (alone or weight.dtype == torch.float32):
             setattr(parent, name, PackedLinear(_packed(linear), linear.bias))
             if alone:
-                _release(weight)
-    if trim := sys.platform == "linux" and getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)  # the loop's thread has a heap of its own, and could not reuse what loading freed
-
-
-def _release(weight: Tensor) -> None:
-    """A weight in a mapped file stays in memory for as long as any other of that file lives."""
-    if sys.platform == "linux" and weight.is_contiguous():
-        start = weight.data_ptr() + -weight.data_ptr() % mmap.PAGESIZE
-        pages = max(weight.data_ptr() + weight.nbytes - start, 0) // mmap.PAGESIZE
-        size = ctypes.c_size_t(pages * mmap.PAGESIZE)
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), size, mmap.MADV_DONTNEED)
+                linux.discard(weight)
+    linux.trim_heap()
 
 
 def _linears(model: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Linear]]:
@@ -106,6 +96,11 @@ def _packed(linear: nn.Linear) -> Any:
     return torch.ops.quantized.linear_prepack_fp16(weight, bias)
 
 
+def _onednn_has_bfloat16() -> bool:
+    """It can be left out of a build, or held to older instructions."""
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
 @torch.no_grad()
 def _fits(weight: Tensor) -> bool:
     if torch.backends.quantized.engine not in ("x86", "fbgemm"):
@@ -113,7 +108,7 @@ def _fits(weight: Tensor) -> bool:
     if type(weight) is not nn.Parameter or not weight.is_cpu:
         return False
     if weight.dtype == torch.bfloat16:
-        return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+        return torch.cpu._is_avx512_bf16_supported() and _onednn_has_bfloat16()
     return weight.dtype == torch.float32 and all(
         (rows.half() - rows).abs().max() <= _FLOAT16_STEP for rows in weight.split(256)
     )
