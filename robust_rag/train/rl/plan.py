@@ -16,16 +16,16 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
     """GRPO spends the PK rollouts on CK too, and has the local advantage alone."""
     reward: Literal["exact-match", "multi-hop"] = "exact-match"
     mix: dict[Scenario, Weight] = {
-        Scenario.CONTRADICTORY: 0.35,
-        Scenario.DISTRACTED: 0.05,
-        Scenario.MATCHED: 0.05,
-        Scenario.HELPFUL: 0.55,
+        Scenario.CONTRADICTORY: 0.27,
+        Scenario.DISTRACTED: 0.04,
+        Scenario.MATCHED: 0.04,
+        Scenario.HELPFUL: 0.65,
     }
     """How often each scenario is drawn."""
     instructed: float = Field(default=0.7, ge=0, le=1)
     """The share of prompts with context that ask for a few words. Users' own seldom do."""
 
-    steps: int = Field(default=90, ge=1)
+    steps: int = Field(default=100, ge=1)
     questions: int = Field(default=4, ge=1)
     """In a step, over all processes."""
     pk_rollouts: int = Field(default=6, ge=2)
@@ -46,7 +46,7 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
     """ε."""
     updates: int = Field(default=1, ge=1)
     """On each step's rollouts. The first is never clipped."""
-    learning_rate: FiniteFloat = Field(default=6e-4, gt=0)
+    learning_rate: FiniteFloat = Field(default=3e-4, gt=0)
 
     weights: Literal["lora", "full"] = "lora"
     rank: int = Field(default=8, ge=1)
