@@ -31,28 +31,32 @@ step_ablations() {
     train no-rpk rl.rpk_weight=0
     train fixed-beta rl.beta=1.0
     train no-global rl.global_advantage=false
-    train one-percent 'rl.mix={contradictory=0.01, distracted=0.05, matched=0.39, helpful=0.55}'
+    train one-percent 'rl.mix={contradictory=0.01, distracted=0.04, matched=0.30, helpful=0.65}'
 }
 
-main() { evaluate "$1" sciq "$(listed "${@:2}")" contradictory=60,helpful=80; }
-step_main() { main main {r1,grpo}-{0,1,2}; }
-step_main_ablations() { main ablations no-rpk fixed-beta no-global one-percent; }
+# NQ's test split has other subjects than training saw, and SciQ is another source.
+main() {
+    local weights=({r1,grpo}-{0,1,2} no-rpk fixed-beta no-global one-percent)
+    evaluate "$1" "$1" "$(listed "${weights[@]}")" contradictory=100,helpful=100
+}
+step_nq() { main nq; }
+step_sciq() { main sciq; }
 
 # Long false passages, where GRPO may never sample the right answer.
-step_fluent() { evaluate fluent fluent "$(listed {r1,grpo}-0)" contradictory=40; }
+step_fluent() { evaluate fluent fluent "$(listed {r1,grpo}-0)" contradictory=60,helpful=40; }
 
 step_five() {
     evaluate five sciq "$(listed r1-0)" \
-        correct=40,adversarial=40,self-contradictory=20,irrelevant=20,partly-relevant=12
+        correct=80,adversarial=80,self-contradictory=50,irrelevant=50,partly-relevant=40
 }
 
 step_transfer() {
-    for data in 2wiki musique; do evaluate $data $data "$(listed r1-0)" partly-relevant=15; done
+    for data in 2wiki musique; do evaluate $data $data "$(listed r1-0)" partly-relevant=40; done
 }
 
 step_confiqa() {
     for part in qa mr mc; do
-        evaluate confiqa-$part confiqa-$part "astute,ck-plug,$(listed r1-0)" correct=20,adversarial=20
+        evaluate confiqa-$part confiqa-$part "astute,ck-plug,$(listed r1-0)" correct=30,adversarial=30
     done
 }
 
@@ -60,19 +64,18 @@ step_new_facts() {
     for data in recent company; do evaluate $data $data "$(listed r1-0)" correct=52; done
 }
 
-step_mixed() { evaluate mixed pararel "$(listed r1-0)" mixed=80; }
+step_mixed() { evaluate mixed pararel "$(listed r1-0)" mixed=120; }
 
 # Two of the default's own rows: enough to show a loss, though not a win.
 step_judged() {
     local methods=robust,rl-robust=$out/weights/r1-0
-    evaluate judged-fluent fluent "$methods" contradictory=30 default 64
-    evaluate judged-xquad xquad "$methods" helpful=30 default 64
+    evaluate judged-fluent fluent "$methods" contradictory=60 default 64
+    evaluate judged-xquad xquad "$methods" helpful=60 default 64
 }
 
 step_speed() { python "$(dirname "$0")/rl_step.py" --steps 2 --questions 2; }
 
-(($#)) || set -- r1 grpo ablations main main_ablations fluent five transfer confiqa new_facts mixed \
-    judged speed
+(($#)) || set -- r1 grpo ablations nq sciq fluent five transfer confiqa new_facts mixed judged speed
 for step; do
     "step_$step"
 done
