@@ -41,6 +41,7 @@ main() {
 }
 step_nq() { main nq; }
 step_sciq() { main sciq; }
+step_report() { python "$(dirname "$0")/rl_report.py" "$out"; }
 
 # Long false passages, where GRPO may never sample the right answer.
 step_fluent() { evaluate fluent fluent "$(listed {r1,grpo}-0)" contradictory=60,helpful=40; }
@@ -75,7 +76,8 @@ step_judged() {
 
 step_speed() { python "$(dirname "$0")/rl_step.py" --steps 2 --questions 2; }
 
-(($#)) || set -- r1 grpo ablations nq sciq fluent five transfer confiqa new_facts mixed judged speed
+(($#)) || set -- r1 grpo ablations nq sciq report fluent five transfer confiqa new_facts \
+    mixed judged speed
 for step; do
     "step_$step"
 done

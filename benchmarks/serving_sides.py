@@ -37,11 +37,11 @@ class Figures:
     """Of the replies, and then of the batch."""
 
 
-def ours(model: str, dtype: str | None, max_tokens: int | None) -> Side:
+def ours(model: str, dtype: str | None, max_tokens: int | None, **options: Any) -> Side:
     from langchain_robust_rag import RobustLLM
 
     verdicts: list[str] = []
-    options = {"dtype": dtype, "max_tokens": max_tokens} if dtype else {}
+    options |= {"dtype": dtype, "max_tokens": max_tokens} if dtype else {}
     llm = RobustLLM(model, on_verdict=lambda a: verdicts.append(a.verdict.value), **options).load()
     return Side(
         lambda prompt: (chunk.text for chunk in llm.stream(prompt)),

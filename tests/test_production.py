@@ -19,7 +19,7 @@ from tiny import CHAT_TEMPLATE, tiny_adapter, tiny_model, tiny_tokenizer
 from robust_rag import RobustLLM, limits
 from robust_rag.adapters import store, tuned
 from robust_rag.adapters.folder import BaseConfig
-from robust_rag.errors import BusyError, InputError, ModelError, PromptTooLongError
+from robust_rag.errors import AdapterError, BusyError, InputError, ModelError, PromptTooLongError
 from robust_rag.model.fingerprint import Fingerprint
 from robust_rag.model.job import Job
 from robust_rag.model.language_model import LanguageModel
@@ -235,3 +235,22 @@ def test_after_the_download_command_nothing_needs_the_network(tmp_path):
     run("download")
     asked = f"ask|{QUESTION}|--index|index"
     assert "Verdict: conflict" in run("index|notes.txt|--out|index", asked, HF_HUB_OFFLINE="1")
+
+
+class Opaque(torch.Tensor):
+    """As torchao's weights are: it can be multiplied by, and not looked into."""
+
+    def flatten(self):
+        raise NotImplementedError
+
+
+def test_a_quantised_model_is_not_taken_for_its_original():
+    model = tiny_model()
+    original = Fingerprint.of(model)
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.weight = torch.nn.Parameter(module.weight.detach().as_subclass(Opaque), False)
+    assert not Fingerprint.of(model).matches(original)
+    model.config.quantization_config = {"quant_method": "torchao"}
+    with pytest.raises(AdapterError, match="quantised"):
+        RobustLLM(model, tokenizer=tiny_tokenizer(), adapter="rl").load()

@@ -104,6 +104,8 @@ def bundled_rl(model: LanguageModel) -> Path:
     for path, config in _bundled_for(model):
         if config.by_rl:
             return path
+    if getattr(model.model.config, "quantization_config", None):
+        raise AdapterError("No RL weights are bundled for a quantised model.")
     raise AdapterError(
         f"No RL weights are bundled for {model.name}. To train some, run `python -m "
         f"robust_rag.train rl --model {shlex.quote(model.name)} --out DIR` and pass DIR as the "
