@@ -201,6 +201,7 @@ def test_merged_weights_are_a_plain_model_that_replies_the_same(recipe, tmp_path
     text = RobustLLM(tiny_model(), adapter=lora, **settings).chat(TURNS).text
     for folder in (tmp_path / "at-once", tmp_path / "later"):
         assert not (folder / "adapter_config.json").exists()
+        assert len({path.stat().st_mode for path in folder.iterdir() if path.is_file()}) == 1
         tokenizer = ChatTokenizer(AutoTokenizer.from_pretrained(folder))
         model = AutoModelForCausalLM.from_pretrained(folder)
         assert tokenizer.decode(generate(model, tokenizer.prompt(TURNS), 12)) == text

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any, Literal
@@ -55,6 +56,8 @@ def save(
         whole = TunedConfig.model_validate(config.model_dump() | {"weights_sha256": sums})
         (new / CARD_FILE).write_text(card, encoding="utf-8")
         (new / CONFIG_FILE).write_text(whole.model_dump_json(indent=1), encoding="utf-8")
+        for weights in sums:  # safetensors makes them private, and a server may be another user
+            shutil.copymode(new / CONFIG_FILE, new / weights)
         for path in sorted(new.iterdir(), key=lambda path: path.name == CONFIG_FILE):
             path.replace(folder / path.name)
 
