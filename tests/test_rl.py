@@ -15,9 +15,10 @@ from tiny import FAMILIES, generate, tiny_adapter, tiny_model, tiny_tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from robust_rag import RobustLLM
-from robust_rag.adapters import store
+from robust_rag.adapters import store, tuned
 from robust_rag.errors import AdapterError, DataError
 from robust_rag.evaluate.processes import Team
+from robust_rag.judge.memory import Recaller
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.tokens import ChatTokenizer
 from robust_rag.train import merging
@@ -208,6 +209,25 @@ def test_merged_weights_are_a_plain_model_that_replies_the_same(recipe, tmp_path
         assert RobustLLM(tiny_model(), adapter=folder, **settings).chat(TURNS).text == text
     with pytest.raises(AdapterError, match="adapter itself"):
         merging.run(str(lora), lora, overwrite=True)
+
+
+def test_memory_is_the_untuned_models_even_in_the_tuned_ones_steps(recipe, tmp_path):
+    trainer.run(recipe(), tmp_path / "rl", reward=letters)
+    base = LanguageModel(tiny_model(), tiny_tokenizer())
+    model, prompt = tuned.load(tmp_path / "rl", base), list(range(40, 90))
+
+    def written(lm):
+        yield [row := lm.row(prompt, 30)]
+        return row.logprobs
+
+    def both(lm):
+        return lm.run([Recaller(lm).recall("Who has key 1?"), written(lm)])
+
+    (memory, reply), (base_memory, base_reply) = both(model), both(base)
+    assert memory.sentence == base_memory.sentence
+    assert memory.signs == pytest.approx(base_memory.signs, abs=1e-3)
+    assert reply == pytest.approx(next(model.run([written(model)])), abs=1e-3)
+    assert reply != pytest.approx(base_reply, abs=1e-2)
 
 
 def test_rl_weights_are_found_by_name_and_stack_with_the_judges(recipe, tmp_path, monkeypatch):

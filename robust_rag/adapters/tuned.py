@@ -64,9 +64,12 @@ def save(
 
 def load(folder: Path, base: LanguageModel) -> LanguageModel:
     """The tuned model, on the base's device and in its dtype. The base is left as it is."""
-    if checked(folder, base).kind == "full":
+    if (config := checked(folder, base)).kind == "full":
         return base.with_weights(load_weights(folder, base.network.device, base.model.dtype))
-    return base.with_weights(with_lora(folder, base).get_base_model())
+    tuned = base.with_weights(with_lora(folder, base).get_base_model())
+    # RL makes a model sure of its guesses too, and the judge would take that for knowledge.
+    tuned.recalls_untuned = config.by_rl
+    return tuned
 
 
 def checked(folder: Path, base: LanguageModel) -> TunedConfig:

@@ -47,7 +47,8 @@ class Recaller:
 
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
-        self._quiz = model.read(self._prompt(_QUIZ, "")[: model.window - 1])
+        start = self._prompt(_QUIZ, "")[: model.window - 1]
+        self._quiz = model.read(start, untuned=model.recalls_untuned)  # every row starts from it
         self._recent: Recent[Memory] = Recent(_REMEMBERED)
 
     def recall(self, question: str) -> Program[Memory]:

@@ -8,6 +8,7 @@ from robust_rag.errors import ModelError
 from robust_rag.judge import memory
 from robust_rag.judge.protocol import tidy
 from robust_rag.judge.shared import Reply, Shared
+from robust_rag.model.cache import KVCache
 from robust_rag.model.grammar import Guide
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.prefixes import Prefix
@@ -33,7 +34,7 @@ class Writer:
         *persona, last = reading.without_context
         lead = last["content"].removesuffix(question := reading.bare_question)
         prompt = memory.closed_book(self.model, question, lead, persona)
-        return self.reply(prompt, settings, emit, strip=True)
+        return self.reply(prompt, settings, emit, recalling=True)
 
     def shortened(self, reply: Row) -> Program[str | None]:
         row = memory.shorten(self.model, reply)
@@ -47,7 +48,7 @@ class Writer:
         settings: Settings,
         emit: Emit,
         *,
-        strip: bool = False,
+        recalling: bool = False,
         guide: Guide | None = None,
     ) -> Program[Reply]:
         if not guide and (reply := self.shared.replies.get(tuple(prompt))):
@@ -56,14 +57,15 @@ class Writer:
         pieces: list[str] = []
 
         def on_text(piece: str) -> None:
-            if piece := piece.lstrip() if strip and not pieces else piece:
+            if piece := piece.lstrip() if recalling and not pieces else piece:
                 pieces.append(piece)
                 emit(piece)
 
+        untuned = recalling and self.model.recalls_untuned
         row = self.model.row(
             prompt,
             settings.max_tokens,
-            after=self.shared.longest(prompt),
+            after=KVCache(untuned=True) if untuned else self.shared.longest(prompt),
             hooks=self.loreft.hooks(len(prompt)) if self.loreft else None,
             temperature=settings.temperature,
             stop=() if guide else settings.stops,
@@ -78,6 +80,8 @@ class Writer:
                 "the schema's texts and lists a greatest length."
             )
         reply = Reply("".join(pieces), row.finish_reason or "stop", len(row.reply), row)
+        if untuned:  # nothing else may go on from what it has read
+            return reply
         if self.shared.prefixes and not self.shared.caches:  # or else it has seen this prompt
             self.shared.prefixes.offer(prompt, Prefix(row.cache))
         self.shared.caches.append(row.cache)

@@ -16,7 +16,9 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 class KVCache:
     """What the model has read of one sequence, so that it need not read it again."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, untuned: bool = False) -> None:
+        self.untuned = untuned
+        """Whether the model reads this sequence without its LoRA."""
         self.tokens: list[int] = []
         self.layers: dict[int, tuple[Tensor, Tensor]] = {}  # each (1, heads, capacity, width)
         self.expected = 0
@@ -31,7 +33,7 @@ class KVCache:
 
     def fork(self, length: int, *, first_layer: int = 0) -> "KVCache":
         """A cache of the first `length` tokens. It shares memory until it is extended."""
-        fork = KVCache()
+        fork = KVCache(untuned=self.untuned)
         fork.tokens = self.tokens[:length]
         fork.layers = {
             layer: (keys[:, :, :length], values[:, :, :length])
@@ -43,7 +45,8 @@ class KVCache:
     def hand_over(self, heir: "KVCache") -> None:
         """Become empty. An heir that has read most of this, and nothing else, goes on in this
         memory with no copy, so no other fork may be in use."""
-        if self.shared_with(heir.tokens) == len(heir) > len(self) / 2:
+        alike = self.untuned == heir.untuned
+        if alike and self.shared_with(heir.tokens) == len(heir) > len(self) / 2:
             heir.layers = self.layers
         self.tokens, self.layers, self.expected = [], {}, 0
 

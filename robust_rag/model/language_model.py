@@ -50,6 +50,8 @@ class LanguageModel:
         self.network = Network(model, self._packs)
         self.tokenizer = ChatTokenizer(tokenizer, chat_template_kwargs)
         self.loop = Loop(self.network)
+        self.recalls_untuned = False
+        """Whether closed-book questions go to the model without its LoRA."""
         self.window = _window(self.network.config)
         ends = model.generation_config.eos_token_id
         ends = [tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
@@ -140,11 +142,11 @@ class LanguageModel:
         """Run programs together, and give their results in order."""
         return self.loop.results([Job(program) for program in programs])
 
-    def read(self, prompt: Sequence[int]) -> KVCache:
+    def read(self, prompt: Sequence[int], *, untuned: bool = False) -> KVCache:
         """Read a prompt that others will start with."""
 
         def program() -> Program[KVCache]:
-            row = self.row(prompt, 0)
+            row = self.row(prompt, 0, after=KVCache(untuned=untuned))
             yield [row]
             return row.cache
 
@@ -168,7 +170,7 @@ class LanguageModel:
 
 def _resumed(cache: KVCache | None, prompt: Sequence[int]) -> KVCache:
     """The last token is always read again, for its logits."""
-    resumed = cache.fork(cache.shared_with(prompt[:-1])) if cache else KVCache()
+    resumed = KVCache() if cache is None else cache.fork(cache.shared_with(prompt[:-1]))
     resumed.expected = len(prompt)
     return resumed
 

@@ -51,6 +51,7 @@ class _Pass:
     """The segments', and last that of the filler, which attends to nothing."""
     layouts: list[Layout]
     layers: range
+    untuned: Tensor | None  # (tokens, 1), if any are
     attended: set[int] = field(default_factory=set)
 
 
@@ -74,6 +75,9 @@ class Network:
         self._like = torch.empty(0, dtype=embeddings.dtype, device=self.device)
         for index, layer in enumerate(decoder_layers(self.module, self.depth)):
             layer.forward = partial(_run_layer, layer.forward, index)
+        for module in self.module.modules():
+            for way_in in getattr(module, "lora_dropout", {}).values():
+                way_in.register_forward_hook(_shut_out_untuned)
 
     def __call__(self, segments: Sequence[Segment], layers: range | None = None) -> Tensor:
         """Read the segments into their caches, and return the logits asked for, in order.
@@ -90,7 +94,10 @@ class Network:
         filler, spare = ([0] * packed.filler(len(own), self._like) for own in (positions, wanted))
         sizes = [*(len(s.tokens) for s in segments), len(filler)]
         layers = range(self.depth) if layers is None else layers
-        token = _current.set(_Pass(segments, sizes, layouts, layers))
+        untuned = None
+        if any(flags := [*(s.cache.untuned for s in segments), False]):
+            untuned = tensor(flags).repeat_interleave(tensor(sizes)).bool()[:, None]
+        token = _current.set(_Pass(segments, sizes, layouts, layers, untuned))
         try:
             logits = self.module(
                 input_ids=tensor([list(chain(*(s.tokens for s in segments), filler))]),
@@ -123,6 +130,12 @@ def _run_layer(forward: Callable[..., Any], index: int, hidden: Tensor, *a: Any,
     pieces = zip(hooks, own, now.segments, strict=True)
     edited = [hook(h, len(s.cache)) if hook else h for hook, h, s in pieces]
     return torch.cat([*edited, filler])[None]
+
+
+def _shut_out_untuned(_: nn.Module, __: object, inputs: Tensor) -> Tensor:
+    """LoRA adds nothing to a token whose input it is given as zeros."""
+    untuned = _current.get().untuned
+    return inputs if untuned is None else inputs.masked_fill(untuned.to(inputs.device), 0)
 
 
 def _attention(
