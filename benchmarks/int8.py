@@ -1,7 +1,7 @@
 """Whether torchao's int8 weights pay, on the prompts of `serving.py`.
 
 pip install ".[langchain,bench]" torchao
-python benchmarks/int8.py [--prompts 5]
+python benchmarks/int8.py [--prompts 4]
 """
 
 from functools import partial
@@ -22,11 +22,12 @@ def quantised(kind: str, model: str, dtype: str, max_tokens: int) -> Side:
     return ours(model, dtype, max_tokens, model_kwargs={"quantization_config": config})
 
 
-def main(model: str = DEFAULT_MODEL, prompts: int = 5) -> None:
-    work = (model, apart(usual_dtype), 64), apart(make_prompts, prompts), []
-    plain = apart(measure, ours, *work)
-    for kind in ("Int8WeightOnlyConfig", "Int8DynamicActivationInt8WeightConfig"):
-        own = apart(measure, partial(quantised, kind), *work)
+def main(model: str = DEFAULT_MODEL, prompts: int = 4) -> None:
+    kinds = ("Int8WeightOnlyConfig", "Int8DynamicActivationInt8WeightConfig")
+    sides = {"": ours} | {kind: partial(quantised, kind) for kind in kinds}
+    found = measure(sides, (model, apart(usual_dtype), 64), apart(make_prompts, prompts))
+    plain = found.pop("")
+    for kind, own in found.items():
         pairs = list(zip(own.replies, plain.replies, strict=True))
         print(
             f"{kind}: {median(a.seconds / b.seconds for a, b in pairs):.1f} times the time, "

@@ -20,7 +20,7 @@ from statistics import median
 from typing import Annotated
 
 import typer
-from serving_sides import Figures, Side, chat_hugging_face, hugging_face_llm, measure, ours
+from serving_sides import Figures, chat_hugging_face, hugging_face_llm, measure, ours
 
 PEERS = {"ChatHuggingFace": chat_hugging_face, "HuggingFaceLLM": hugging_face_llm}
 _BATCH = 16
@@ -96,7 +96,7 @@ def plot(rows: Sequence[_Row], found: dict[str, Figures], path: Path) -> None:
             values = [getattr(reply, field) for reply in figures.replies]
             times.plot(values, [place + shift] * len(values), ".", color=colour)
     times.set(yticks=range(len(found)), yticklabels=list(found), xlabel="Seconds", xlim=0)
-    times.legend(["First token", "Whole reply"])
+    times.legend(["First token", "Whole reply"], loc="lower right")
     shown = [row for row in rows if row[1] in PEERS]
     labels = [f"{what}: {peer}" for what, peer, _, _ in shown]
     ratios.barh(labels, [row[2] for row in shown], color="C7")
@@ -108,23 +108,19 @@ def plot(rows: Sequence[_Row], found: dict[str, Figures], path: Path) -> None:
 
 def main(
     model: str = "HuggingFaceTB/SmolLM2-360M-Instruct",
-    prompts: Annotated[int, typer.Option(min=5)] = 20,
+    prompts: Annotated[int, typer.Option(min=5)] = 30,
     max_tokens: int = 64,
     defaults: Annotated[int, typer.Option(help="Prompts with each side's own defaults.")] = 5,
     long: Annotated[int, typer.Option(help="Prompts of 40 passages.")] = 2,
     plot_to: Annotated[Path | None, typer.Option("--plot")] = None,
 ) -> None:
-    def run(make: Callable[..., Side], own: bool, *work: Sequence[str]) -> Figures:
-        return apart(
-            measure, make, (model, None, None) if own else (model, dtype, max_tokens), *work
-        )
-
     dtype, texts = apart(usual_dtype), apart(make_prompts, prompts + 2 * _BATCH)
     # The batch's prompts hold the true passage, since a refusal would save us its reply.
     singly = texts[:prompts]
     together = [text for at, text in enumerate(texts) if at >= prompts and at % 5 < 3][:_BATCH]
     sides = {"RobustLLM": ours, **PEERS}
-    found = {name: run(make, False, singly, together) for name, make in sides.items()}
+    alike = model, dtype, max_tokens
+    found = measure(sides, alike, singly, together)
     own = found["RobustLLM"]
     print(f"In {dtype}. Verdicts: {dict(Counter(own.verdicts[:prompts]))};", end=" ")
     print(f"in the batch, {dict(Counter(own.verdicts[prompts:]))}.")
@@ -134,13 +130,15 @@ def main(
         return median(reply.seconds for reply in figures.replies)
 
     if long:
-        few, more = (run(ours, False, apart(make_prompts, long, n), []) for n in (4, 40))
+        [few], [more] = (
+            measure({"": ours}, alike, apart(make_prompts, long, n)).values() for n in (4, 40)
+        )
         print(f"Verdicts with 4 passages, {few.verdicts}; with 40, {more.verdicts}.")
         used = [figures.working_gb - figures.loaded_gb for figures in (more, few)]
         rows.append(("Time, 40 passages", "4", latency(more) / latency(few), 12))
         rows.append(("Memory above the loaded model, 40 passages", "4", used[0] / used[1], 12))
     if defaults:
-        usual = {name: run(make, True, singly[:defaults], []) for name, make in sides.items()}
+        usual = measure(sides, (model, None, None), singly[:defaults])
         for name in PEERS:
             mine, theirs = usual["RobustLLM"], usual[name]
             slower, larger = latency(mine) / latency(theirs), mine.peak_gb / theirs.peak_gb

@@ -1,12 +1,18 @@
 """The classes that `serving.py` compares, behind one interface, and what is measured on each."""
 
+import multiprocessing
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from multiprocessing.managers import BaseManager
 from pathlib import Path
 from typing import Any
+
+Arguments = tuple[str, str | None, int | None]
+"""The model, the dtype and the most tokens in a reply. None leaves a side its own defaults."""
 
 
 @dataclass(frozen=True)
@@ -87,25 +93,53 @@ def hugging_face_llm(model: str, dtype: str | None, max_tokens: int | None) -> S
     )
 
 
+class Subject:
+    """One class, in a process of its own."""
+
+    def __init__(self, make: Callable[..., Side], arguments: Arguments) -> None:
+        self._side = make(*arguments)
+        list(self._side.stream("Say yes."))  # the first call sets libraries up
+        self._side.verdicts.clear()
+        self._loading, self._loaded = _memory("VmHWM"), _memory("VmRSS")
+        Path("/proc/self/clear_refs").write_text("5")  # starts the peak anew
+        self._replies: list[Reply] = []
+
+    def ask(self, prompt: str) -> None:
+        self._replies.append(_reply(self._side, prompt))
+
+    def finish(self, together: Sequence[str]) -> Figures:
+        working, started = _memory("VmHWM"), time.perf_counter()
+        if together:
+            self._side.batch(together)
+        seconds = time.perf_counter() - started if together else None
+        peak = max(self._loading, working)
+        return Figures(self._replies, peak, self._loaded, working, seconds, self._side.verdicts)
+
+
+class _Host(BaseManager):
+    pass
+
+
+_Host.register("Subject", Subject)
+
+
 def measure(
-    make: Callable[..., Side],
-    arguments: tuple[str, str | None, int | None],
+    sides: Mapping[str, Callable[..., Side]],
+    arguments: Arguments,
     prompts: Sequence[str],
-    together: Sequence[str],
-) -> Figures:
-    """Run it in a process of its own."""
-    side = make(*arguments)
-    list(side.stream("Say yes."))  # the first call sets libraries up
-    side.verdicts.clear()
-    loading, loaded = _memory("VmHWM"), _memory("VmRSS")
-    Path("/proc/self/clear_refs").write_text("5")  # starts the peak anew
-    replies = [_reply(side, prompt) for prompt in prompts]
-    working = _memory("VmHWM")
-    started = time.perf_counter()
-    if together:
-        side.batch(together)
-    seconds = time.perf_counter() - started if together else None
-    return Figures(replies, max(loading, working), loaded, working, seconds, side.verdicts)
+    together: Sequence[str] = (),
+) -> dict[str, Figures]:
+    """The sides take turns at each prompt, since a machine's speed drifts."""
+    with ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        subjects = {
+            name: stack.enter_context(_Host(ctx=spawn)).Subject(make, arguments)
+            for name, make in sides.items()
+        }
+        for prompt in prompts:
+            for subject in subjects.values():
+                subject.ask(prompt)
+        return {name: subject.finish(together) for name, subject in subjects.items()}
 
 
 def _reply(side: Side, prompt: str) -> Reply:
