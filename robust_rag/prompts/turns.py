@@ -24,6 +24,7 @@ def checked_messages(prompt: str | Sequence[Message]) -> list[Message]:
         raise InputError(f"The prompt is {kind_of(prompt)}; give a string or a list of messages.")
     if not prompt:
         raise InputError("There are no messages.")
+    messages = []
     for number, message in enumerate(prompt, 1):
         if not isinstance(message, Mapping):
             raise InputError(f"Message {number} is {kind_of(message)}; give a role and content.")
@@ -38,7 +39,7 @@ def checked_messages(prompt: str | Sequence[Message]) -> list[Message]:
             isinstance(p, Passage) for p in passages
         ):
             raise InputError(f"The passages of message {number} are not a list of Passages.")
-    messages = [cast(Message, {**message, "content": _content(message)}) for message in prompt]
+        messages.append(cast(Message, {**message, "content": content}))
     for number, turn in enumerate(messages, 1):
         if calls := turn.get("tool_calls"):
             try:
