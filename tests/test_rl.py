@@ -14,13 +14,17 @@ from safetensors.torch import load_file
 from tiny import FAMILIES, generate, tiny_adapter, tiny_model, tiny_tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from robust_rag import RobustLLM
+from robust_rag import Request, RobustLLM
 from robust_rag.adapters import store, tuned
 from robust_rag.errors import AdapterError, DataError
 from robust_rag.evaluate.processes import Team
 from robust_rag.judge.memory import Recaller
+from robust_rag.judge.shared import Shared
+from robust_rag.judge.writer import Writer, discard
 from robust_rag.model.language_model import LanguageModel
 from robust_rag.model.tokens import ChatTokenizer
+from robust_rag.prompts import read
+from robust_rag.settings import Settings
 from robust_rag.train import merging
 from robust_rag.train.recipe import Recipe
 from robust_rag.train.rl import curves, trainer
@@ -194,7 +198,7 @@ def test_two_processes_give_the_update_of_one(recipe, tmp_path):
             assert (two[key] - weight).norm() < 1e-2 * (weight - start.get(key, 0)).norm()
 
 
-def test_merged_weights_are_a_plain_model_that_replies_the_same(recipe, tmp_path):
+def test_merged_weights_are_a_plain_model_that_replies_the_same(recipe, tmp_path, caplog):
     trainer.run(recipe(), lora := tmp_path / "lora", reward=letters)
     trainer.run(recipe(), tmp_path / "at-once", reward=letters, merge=True)
     merging.run(str(lora), tmp_path / "later")
@@ -202,11 +206,13 @@ def test_merged_weights_are_a_plain_model_that_replies_the_same(recipe, tmp_path
     text = RobustLLM(tiny_model(), adapter=lora, **settings).chat(TURNS).text
     for folder in (tmp_path / "at-once", tmp_path / "later"):
         assert not (folder / "adapter_config.json").exists()
+        assert 'method="plain"' in (folder / "README.md").read_text()
         assert len({path.stat().st_mode for path in folder.iterdir() if path.is_file()}) == 1
         tokenizer = ChatTokenizer(AutoTokenizer.from_pretrained(folder))
         model = AutoModelForCausalLM.from_pretrained(folder)
         assert tokenizer.decode(generate(model, tokenizer.prompt(TURNS), 12)) == text
         assert RobustLLM(tiny_model(), adapter=folder, **settings).chat(TURNS).text == text
+    assert caplog.text.count("whole RL weights") == 2
     with pytest.raises(AdapterError, match="adapter itself"):
         merging.run(str(lora), lora, overwrite=True)
 
@@ -228,6 +234,17 @@ def test_memory_is_the_untuned_models_even_in_the_tuned_ones_steps(recipe, tmp_p
     assert memory.signs == pytest.approx(base_memory.signs, abs=1e-3)
     assert reply == pytest.approx(next(model.run([written(model)])), abs=1e-3)
     assert reply != pytest.approx(base_reply, abs=1e-2)
+
+
+def test_a_reply_from_memory_is_the_untuned_models_and_its_cache_is_not_shared(recipe, tmp_path):
+    trainer.run(recipe(), tmp_path / "rl", reward=letters)
+    base = LanguageModel(tiny_model(), tiny_tokenizer())
+    model, shared = tuned.load(tmp_path / "rl", base), Shared()
+    asked = read(Request("Who has key 1?", "Bax has key 1.")), Settings(max_tokens=30), discard
+    [ours] = model.run([Writer(model, shared, None).from_memory(*asked)])
+    [theirs] = base.run([Writer(base, Shared(), None).from_memory(*asked)])
+    assert ours.row.logprobs == pytest.approx(theirs.row.logprobs, abs=1e-3)
+    assert not shared.caches and not shared.replies
 
 
 def test_rl_weights_are_found_by_name_and_stack_with_the_judges(recipe, tmp_path, monkeypatch):

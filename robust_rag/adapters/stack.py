@@ -1,5 +1,6 @@
 """The adapters that a caller names: weights that change the model, and weights for its judge."""
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from robust_rag.adapters import folder, loreft_store, store, tuned
 from robust_rag.errors import AdapterError
 from robust_rag.model.language_model import LanguageModel
+
+log = logging.getLogger(__name__)
 
 Name = str | os.PathLike[str]
 
@@ -41,6 +44,11 @@ class Stack:
                 raise AdapterError(
                     f"{path} holds {config.kind} weights, which have no gate. Pass method='plain' "
                     "with them."
+                )
+            if config.kind == "full":
+                log.warning(
+                    f"{path} holds whole RL weights, which are sure of their guesses, so the judge "
+                    "will raise many false alarms. Use the LoRA, or pass method='plain'."
                 )
 
     def judging(self, base: LanguageModel) -> store.Weights | None:

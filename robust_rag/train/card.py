@@ -15,7 +15,8 @@ def model_card(config: BaseConfig, figures: str, summary: str = "") -> str:
         summary = f"A gate and a rank-{config.rank} edit of layer {config.layer}. "
     if getattr(config, "judge", None):
         summary += f"The judge's calibration, which reads passages with {config.recipe['reader']}."
-    method = "" if config.kind in KINDS or config.by_rl else ', method="plain"'
+    judged = config.kind in KINDS or (config.by_rl and config.kind == "lora")
+    method = "" if judged else ', method="plain"'
     return f"""---
 library_name: robust-rag
 ---

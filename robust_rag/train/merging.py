@@ -27,5 +27,6 @@ def run(adapter: str, out: Path, *, model: str | None = None, overwrite: bool = 
     config = tuned.checked(path, base).model_copy(update={"kind": "full"})
     card = path / folder.CARD_FILE
     text = card.read_text(encoding="utf-8") if card.exists() else ""
+    text = text.replace("adapter=THIS_FOLDER)", 'adapter=THIS_FOLDER, method="plain")')
     whole = tuned.merged(tuned.with_lora(path, base))
     tuned.save(whole, base.tokenizer.backend, config, text, out, overwrite=overwrite)
