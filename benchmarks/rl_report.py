@@ -5,15 +5,15 @@
 An interval is over questions, each scored by its mean over the seeds. It does not cover the seed.
 """
 
-import json
 from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
 import typer
 
-from robust_rag.evaluate import estimates, report
-from robust_rag.judge.matching import exactly, mentions
+from robust_rag.evaluate import estimates, outputs, report
+from robust_rag.evaluate.measures import MEASURES, Measure
+from robust_rag.evaluate.predictions import Outcome
 
 _GROUPS = {
     "Knowledgeable-R1": ["r1-0", "r1-1", "r1-2"],
@@ -25,20 +25,18 @@ _GROUPS = {
 }
 
 
-def hits(cases: list[dict], label: str, whole_reply: bool) -> list[bool]:
-    judge, field = (mentions, "text") if whole_reply else (exactly, "committed")
-    return [judge(case["predictions"][label][field], case["answers"]) for case in cases]
+def column(outcomes: list[Outcome], measure: Measure) -> dict[str, str]:
+    def hits(label: str) -> list[float]:
+        return [measure.of(outcome, label) for outcome in outcomes]
 
-
-def column(cases: list[dict], whole_reply: bool) -> dict[str, str]:
     def gain(ours: list[float], theirs: list[float]) -> str:
         changes = [a - b for a, b in zip(ours, theirs, strict=True)]
         return report.cell(estimates.mean(changes), "+.0f", 100)
 
-    plain, means = hits(cases, "plain", whole_reply), {}
-    cells = {"n": str(len(cases)), "Untuned": report.cell(estimates.share(plain), ".0f", 100)}
+    plain, means = hits("plain"), {}
+    cells = {"n": str(len(outcomes)), "Untuned": report.cell(estimates.share(plain), ".0f", 100)}
     for group, names in _GROUPS.items():
-        seeds = [hits(cases, f"rl ({name})", whole_reply) for name in names]
+        seeds = [hits(f"rl ({name})") for name in names]
         means[group] = list(map(fmean, zip(*seeds, strict=True)))
         cells[group] = gain(means[group], plain)
         if len(seeds) > 1:
@@ -51,15 +49,14 @@ def column(cases: list[dict], whole_reply: bool) -> dict[str, str]:
 def main(out: Path) -> None:
     found = defaultdict(list)
     for data in ("nq", "sciq"):
-        for line in (out / data / "predictions.jsonl").read_text(encoding="utf-8").splitlines():
-            case = json.loads(line)
+        for outcome in outputs.read(out / data):
             for name in (data, "both"):
-                found[case["scenario"], name].append(case)
-    for title, whole_reply in (("Exact match", False), ("Right answer in the reply", True)):
-        columns = {", ".join(key): column(found[key], whole_reply) for key in sorted(found)}
+                found[outcome.case.scenario, name].append(outcome)
+    for measure in (MEASURES["exact"], MEASURES["right"]):
+        columns = {", ".join(key): column(found[key], measure) for key in sorted(found)}
         labels = next(iter(columns.values()))
         rows = [[row, *(own[row] for own in columns.values())] for row in labels]
-        print(f"{title}\n\n{report.table([['', *columns], *rows])}\n")
+        print(f"{measure.heading}\n\n{report.table([['', *columns], *rows])}\n")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ class BaseConfig(BaseModel, frozen=True):
             raise AdapterError(self.mismatch(model))
 
     def mismatch(self, model: LanguageModel) -> str:
-        if getattr(model.model.config, "quantization_config", None):
+        if model.quantised:
             return f"The adapter was trained for {self.base_model}, not for this quantised model."
         return (
             f"The adapter was trained for another model, {self.base_model}, whose weights are "

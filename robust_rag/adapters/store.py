@@ -104,7 +104,7 @@ def bundled_rl(model: LanguageModel) -> Path:
     for path, config in _bundled_for(model):
         if config.by_rl:
             return path
-    if getattr(model.model.config, "quantization_config", None):
+    if model.quantised:
         raise AdapterError("No RL weights are bundled for a quantised model.")
     raise AdapterError(
         f"No RL weights are bundled for {model.name}. To train some, run `python -m "

@@ -84,18 +84,21 @@ class Recaller:
         return remembered(question, full, short, quiz, [row.text for row in samples])
 
     def _prompt(self, content: str, opening: str) -> list[int]:
-        tokenizer = self._model.tokenizer
-        turn = Message(role="user", content=content)
-        return tokenizer.prompt([turn], thinking=False) + tokenizer.encode(opening)
+        return _opened(self._model, [], content, opening)
 
 
 def closed_book(
     model: LanguageModel, question: str, lead: str = "", before: Sequence[Message] = ()
 ) -> list[int]:
     """`lead` starts the user's turn, and `before` are the turns before it."""
-    turn = Message(role="user", content=f"{lead}Question: {question}")
-    prompt = model.tokenizer.prompt([*before, turn], thinking=False)
-    return prompt + model.tokenizer.encode(OPENING)
+    return _opened(model, before, f"{lead}Question: {question}", OPENING)
+
+
+def _opened(
+    model: LanguageModel, before: Sequence[Message], content: str, opening: str
+) -> list[int]:
+    turns = [*before, Message(role="user", content=content)]
+    return model.tokenizer.prompt(turns, thinking=False) + model.tokenizer.encode(opening)
 
 
 def remembered(question: str, full: Row, short: Row, quiz: Row, samples: list[str]) -> Memory:

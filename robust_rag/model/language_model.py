@@ -58,6 +58,10 @@ class LanguageModel:
         self.end_tokens: list[int] = [token for token in ends if token is not None]
         self.grammars = Grammars(self.tokenizer, self.network.config.vocab_size, self.end_tokens)
 
+    @property
+    def quantised(self) -> bool:
+        return bool(getattr(self.model.config, "quantization_config", None))
+
     def with_weights(self, model: PreTrainedModel) -> "LanguageModel":
         """Another model that reads and ends its replies as this one does."""
         other = copy.copy(self)

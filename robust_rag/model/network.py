@@ -153,10 +153,10 @@ def _attention(
         softcap=options.get("softcap"),
         sinks=options.get("s_aux"),
     )
-    split = (t.split(now.sizes, dim=2) for t in (queries, keys, values))
+    split = (t.split(now.sizes, dim=2)[:-1] for t in (queries, keys, values))  # less the filler
     mixed = [
         attend_here(q, *segment.cache.extend(layer, k, v), layout=layout)
-        for segment, layout, q, k, v in zip(now.segments, now.layouts, *split, strict=False)
+        for segment, layout, q, k, v in zip(now.segments, now.layouts, *split, strict=True)
     ]
     mixed.append(queries.new_zeros(*queries.shape[:2], now.sizes[-1], values.shape[3]))
     return torch.cat([part.transpose(1, 2) for part in mixed], dim=1), None
