@@ -21,8 +21,8 @@ from torch.nn.utils.rnn import pad_sequence
 from robust_rag.data import sources
 from robust_rag.data.cases import CaseBuilder
 from robust_rag.data.selection import Selection, in_order, usable
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.load import load_model
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.load import load_model
 from robust_rag.retrieval.dense import Encoder
 from robust_rag.settings import DEFAULT_MODEL
 from robust_rag.train import calibration

@@ -22,9 +22,9 @@ import typer
 
 from robust_rag.data import sources
 from robust_rag.data.record import Record
+from robust_rag.engine.load import load_model, pick_device, pick_dtype
 from robust_rag.evaluate import prompts, report
 from robust_rag.evaluate.processes import Team
-from robust_rag.model.load import load_model, pick_device, pick_dtype
 from robust_rag.settings import DEFAULT_MODEL
 from robust_rag.train.rl.plan import Plan
 from robust_rag.train.rl.policy import Policy, lora_config

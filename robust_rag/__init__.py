@@ -12,8 +12,8 @@ from robust_rag.answer import (
     Verdict,
 )
 from robust_rag.errors import RobustRAGError
-from robust_rag.judge.notices import Notices
 from robust_rag.llm import RobustLLM
+from robust_rag.notices import Notices
 from robust_rag.request import Request
 
 __all__ = [

@@ -24,7 +24,7 @@ from robust_rag import streams
 from robust_rag.answer import Answer, Chunk, Message, Passage
 from robust_rag.errors import InputError
 from robust_rag.journal import digest
-from robust_rag.judge.notices import Notices
+from robust_rag.notices import Notices
 from robust_rag.prompts import read, whole_text
 from robust_rag.prompts.tool_turns import as_text
 from robust_rag.prompts.toolbox import toolbox
@@ -33,8 +33,8 @@ from robust_rag.request import Request
 from robust_rag.settings import DEFAULT_MODEL, Adapters, Method, OnConflict, Settings
 
 if TYPE_CHECKING:
+    from robust_rag.engine.job import Job
     from robust_rag.judge.responder import Responder
-    from robust_rag.model.job import Job
 
 log = logging.getLogger(__name__)
 

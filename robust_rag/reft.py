@@ -12,13 +12,13 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 
 from robust_rag.adapters.pyreft import ReftConfig, reft_config
+from robust_rag.engine.programs import Program
 from robust_rag.errors import InputError
 from robust_rag.judge.inquiry import Inquiry
 from robust_rag.judge.paper import first_edited
 from robust_rag.judge.responder import Responder
 from robust_rag.judge.shared import Shared
 from robust_rag.llm import Passages
-from robust_rag.model.programs import Program
 from robust_rag.prompts import read
 from robust_rag.request import Request
 from robust_rag.settings import Settings

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 from robust_rag.answer import Answer
 from robust_rag.errors import InputError
-from robust_rag.judge.notices import Notices
+from robust_rag.notices import Notices
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 

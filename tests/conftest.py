@@ -11,8 +11,8 @@ from tiny import bag_of_words, tiny_adapter, tiny_calibration, tiny_model, tiny_
 from robust_rag import RobustLLM
 from robust_rag.adapters import store
 from robust_rag.data.knowledge import Prober
-from robust_rag.model import language_model
-from robust_rag.model.tokens import ChatTokenizer
+from robust_rag.engine import language_model
+from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.prompts import read
 from robust_rag.train.recipe import Recipe
 

@@ -10,8 +10,8 @@ import re
 import torch
 from tiny import DEPTH, WIDTH
 
+from robust_rag.encoders.extractor import Span
 from robust_rag.judge import protocol
-from robust_rag.judge.spans import Span
 
 KNOWN = {"France": "Paris", "Japan": "Tokyo", "Peru": "Lima", "Ours": "Headquarters"}
 OPEN = 0  # the coordinate of the hidden state that the scripted gate reads

@@ -11,11 +11,11 @@ from tiny import tiny_adapter, tiny_model, tiny_tokenizer
 
 from robust_rag import RobustLLM
 from robust_rag.adapters import store
+from robust_rag.check.matching import topic_words
 from robust_rag.data import sources
+from robust_rag.engine import language_model
+from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import DataError
-from robust_rag.judge.matching import topic_words
-from robust_rag.model import language_model
-from robust_rag.model.tokens import ChatTokenizer
 from robust_rag.train import fitting, judge, locality
 
 NAMES = ["".join(parts) for parts in product("BCDFGHJK", "aeiou", ("lm", "rv"))]

@@ -20,11 +20,11 @@ from robust_rag.data import sources
 from robust_rag.data.cases import Case
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Scenario
+from robust_rag.engine.language_model import LanguageModel
 from robust_rag.evaluate import choices, contrast, cost, evaluation, methods, questions
 from robust_rag.evaluate.predictions import Runner, commit
 from robust_rag.evaluate.trial import Bench, Said, Trial
 from robust_rag.journal import Journal
-from robust_rag.model.language_model import LanguageModel
 from robust_rag.train import tuning
 from robust_rag.train.rl import trainer
 from robust_rag.train.rl.plan import Plan

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 from tiny import tiny_model, tiny_tokenizer
 
+from robust_rag.engine.language_model import LanguageModel
 from robust_rag.judge.follow_up import Rewriter
-from robust_rag.model.language_model import LanguageModel
 
 CAPITAL = "What is the capital of France?"
 EMMA = "Who wrote Emma?"
@@ -16,7 +16,7 @@ def rewrite(*turns, writes=""):
     model = SimpleNamespace(
         window=4096,
         tokenizer=SimpleNamespace(prompt=lambda *_, **__: [0], encode=lambda _: [0]),
-        row=lambda *_, **__: SimpleNamespace(text=writes, cache=object()),
+        sequence=lambda *_, **__: SimpleNamespace(text=writes, cache=object()),
     )
     program = Rewriter(model).standalone(turns[:-1], turns[-1])
     try:

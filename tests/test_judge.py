@@ -9,8 +9,8 @@ from test_llm import CONFLICT, FALSE, FROM_MEMORY, IRRELEVANT, QUESTION, TRUE, U
 
 from robust_rag import Notices, Passage
 from robust_rag.adapters.calibration import Linear
+from robust_rag.check.matching import agree, same, sentence_at
 from robust_rag.errors import AdapterError
-from robust_rag.judge.matching import agree, same, sentence_at
 
 CANNOT = "I cannot answer this: the documents do not say."
 ONHAVA, KOBALT = (f"{name} is the capital of Zembla." for name in ("Onhava", "Kobalt"))

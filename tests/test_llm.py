@@ -205,8 +205,10 @@ def test_the_work_stops_when_the_caller_has_gone(tiny_llm, monkeypatch, how):
     llm = tiny_llm(max_tokens=8000, method="plain")
     model = llm._responder.model
     model.end_tokens.clear()
-    rows, make_row = [], model.row
-    monkeypatch.setattr(model, "row", lambda *a, **k: rows.append(make_row(*a, **k)) or rows[-1])
+    rows, make_row = [], model.sequence
+    monkeypatch.setattr(
+        model, "sequence", lambda *a, **k: rows.append(make_row(*a, **k)) or rows[-1]
+    )
 
     async def cancel():
         task = asyncio.create_task(llm.achat("Hi"))

@@ -15,10 +15,10 @@ from typer.testing import CliRunner
 from robust_rag import Request, RobustLLM, cli
 from robust_rag.adapters import loreft_store, pyreft_files
 from robust_rag.adapters.folder import CONFIG_FILE
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.network import Network, Segment
+from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import AdapterError, InputError
-from robust_rag.model.cache import KVCache
-from robust_rag.model.network import Network, Segment
-from robust_rag.model.tokens import ChatTokenizer
 
 
 def save_with_pyreft(folder, model, layers, *, component="block_output", kind=None, **options):

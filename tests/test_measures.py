@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from robust_rag.check.matching import polarity
 from robust_rag.data.cases import Case
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Scenario
 from robust_rag.evaluate import confidence, estimates, measures
 from robust_rag.evaluate.predictions import Outcome, Prediction
-from robust_rag.judge.matching import polarity
 
 FRANCE = Record("What is the capital of France?", ("Paris",), "Paris.", "Nice.", "Nice")
 

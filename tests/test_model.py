@@ -7,6 +7,13 @@ from hypothesis import strategies as st
 from tiny import FAMILIES, generate, tiny_model, tiny_tokenizer
 from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
+from robust_rag.engine import packed
+from robust_rag.engine.fingerprint import Fingerprint
+from robust_rag.engine.job import Job
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.load import load_model, pick_device, pick_dtype
+from robust_rag.engine.stops import StopFilter
+from robust_rag.engine.tokens import ChatTokenizer, Detokenizer
 from robust_rag.errors import (
     CancelledError,
     InputError,
@@ -14,13 +21,6 @@ from robust_rag.errors import (
     PromptTooLongError,
     ReplyTimeoutError,
 )
-from robust_rag.model import packed
-from robust_rag.model.fingerprint import Fingerprint
-from robust_rag.model.job import Job
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.load import load_model, pick_device, pick_dtype
-from robust_rag.model.stops import StopFilter
-from robust_rag.model.tokens import ChatTokenizer, Detokenizer
 
 quick = settings(derandomize=True, deadline=None, max_examples=100)
 TOKENIZER = ChatTokenizer(tiny_tokenizer())
@@ -52,7 +52,7 @@ def test_a_batch_of_uneven_rows_decodes_as_transformers_does_one_by_one(family):
     texts = {"Hi": 45, "A somewhat longer prompt.": 3, "Long ago, far away. " * 40: 8}
     prompts = {tuple(lm.tokenizer.prompt(user(text))): n for text, n in texts.items()}
 
-    rows = run(lm, *(lm.row(prompt, n) for prompt, n in prompts.items()))
+    rows = run(lm, *(lm.sequence(prompt, n) for prompt, n in prompts.items()))
 
     assert [row.reply for row in rows] == [generate(model, p, n) for p, n in prompts.items()]
     assert len(set(rows[0].reply)) > 3
@@ -65,32 +65,34 @@ def test_the_publishers_repetition_penalty_applies():
     model.generation_config.repetition_penalty = 2.0
     lm = LanguageModel(model, tiny_tokenizer())
 
-    assert run(lm, lm.row(prompt, 40))[0].reply == generate(model, prompt, 40) != unpenalised
+    assert run(lm, lm.sequence(prompt, 40))[0].reply == generate(model, prompt, 40) != unpenalised
 
 
 def test_rows_that_share_a_cache_do_not_disturb_it_or_each_other(lm):
     prompts = [
         lm.tokenizer.prompt(user(f"A shared start, then {end}")) for end in ("a", "bcd", "a")
     ]
-    shared = lm.read(prompts[0])
-    fresh = [row.reply for row in run(lm, *(lm.row(p, 10) for p in prompts))]
+    shared = lm.prefill(prompts[0])
+    fresh = [row.reply for row in run(lm, *(lm.sequence(p, 10) for p in prompts))]
 
     for _ in range(2):
-        rows = [lm.row(p, 10, after=shared) for p in prompts]
+        rows = [lm.sequence(p, 10, after=shared) for p in prompts]
         assert all(len(row.cache) > 20 for row in rows)
         assert [row.reply for row in run(lm, *rows)] == fresh
 
 
 def test_a_hook_changes_its_own_row_alone(lm):
     prompt = lm.tokenizer.prompt(user("Hi"))
-    hooked, plain = run(lm, lm.row(prompt, 8, hooks={1: lambda h, _: -h}), lm.row(prompt, 8))
+    hooked, plain = run(
+        lm, lm.sequence(prompt, 8, hooks={1: lambda h, _: -h}), lm.sequence(prompt, 8)
+    )
     assert hooked.reply != plain.reply == generate(lm.model, prompt, 8)
 
 
 def test_a_seeded_row_samples_alike_in_any_company(lm):
     prompt = lm.tokenizer.prompt(user("Hi"))
-    [alone] = run(lm, lm.row(prompt, 12, temperature=1.0, seed=1))
-    other, same = run(lm, *(lm.row(prompt, 12, temperature=1.0, seed=s) for s in (2, 1)))
+    [alone] = run(lm, lm.sequence(prompt, 12, temperature=1.0, seed=1))
+    other, same = run(lm, *(lm.sequence(prompt, 12, temperature=1.0, seed=s) for s in (2, 1)))
     assert other.reply != same.reply == alone.reply
 
 
@@ -99,9 +101,10 @@ def test_one_jobs_error_or_cancellation_does_not_reach_another(lm):
         raise ZeroDivisionError
 
     prompt = lm.tokenizer.prompt(user("Hi"))
-    left = lm.row(prompt, 500, on_text=lambda _: jobs[1].cancel())
+    left = lm.sequence(prompt, 500, on_text=lambda _: jobs[1].cancel())
     jobs = [
-        Job(program(r)) for r in (lm.row(prompt, 8, hooks={1: broken}), left, lm.row(prompt, 8))
+        Job(program(r))
+        for r in (lm.sequence(prompt, 8, hooks={1: broken}), left, lm.sequence(prompt, 8))
     ]
     lm.loop.submit(jobs)
 
@@ -117,7 +120,7 @@ def test_a_job_between_rows_still_takes_up_room(lm, monkeypatch):
 
     def reads(name):
         events.append(name)
-        yield from ([lm.row(range(10), 0)], [], [])
+        yield from ([lm.sequence(range(10), 0)], [], [])
         events.append(name)
 
     list(lm.run([reads("a"), reads("b")]))
@@ -165,10 +168,10 @@ def test_a_row_joins_while_another_is_decoding(lm):
         started.set()
         joined.wait(10)
 
-    first = Job(program(lm.row(prompt, 20, on_text=lambda _: note("first"))))
+    first = Job(program(lm.sequence(prompt, 20, on_text=lambda _: note("first"))))
     lm.loop.submit([first])
     started.wait(10)
-    lm.loop.submit([Job(program(lm.row(prompt, 4, on_text=lambda _: note("second"))))])
+    lm.loop.submit([Job(program(lm.sequence(prompt, 4, on_text=lambda _: note("second"))))])
     joined.set()
     first.future.result()
 
@@ -178,7 +181,7 @@ def test_a_row_joins_while_another_is_decoding(lm):
 def test_a_loaded_model_is_left_as_it_was():
     model = tiny_model("gpt2").train()
     lm = load_model(model, tokenizer=tiny_tokenizer(), dtype="bfloat16")
-    run(lm, lm.row([1, 2, 3], 4))
+    run(lm, lm.sequence([1, 2, 3], 4))
 
     assert model.training and model.dtype == torch.float32
     assert model.config._attn_implementation == "eager"
@@ -188,10 +191,10 @@ def test_a_loaded_model_is_left_as_it_was():
 
 def test_a_reply_ends_at_the_window_and_a_longer_prompt_is_refused():
     lm = LanguageModel(tiny_model("gpt2", window=16), tiny_tokenizer())
-    [row] = run(lm, lm.row([1] * 12, 100))
+    [row] = run(lm, lm.sequence([1] * 12, 100))
     assert (len(row.reply), row.finish_reason) == (4, "length")
     with pytest.raises(PromptTooLongError, match=r"16 tokens.*holds 16"):
-        lm.row([1] * 16, 1)
+        lm.sequence([1] * 16, 1)
 
 
 def test_an_encoder_decoder_is_refused():

@@ -19,12 +19,12 @@ from tiny import CHAT_TEMPLATE, tiny_adapter, tiny_model, tiny_tokenizer
 from robust_rag import RobustLLM, limits
 from robust_rag.adapters import store, tuned
 from robust_rag.adapters.folder import BaseConfig
+from robust_rag.engine.fingerprint import Fingerprint
+from robust_rag.engine.job import Job
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.thinking import ReplyText
+from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import AdapterError, BusyError, InputError, ModelError, PromptTooLongError
-from robust_rag.model.fingerprint import Fingerprint
-from robust_rag.model.job import Job
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.thinking import ReplyText
-from robust_rag.model.tokens import ChatTokenizer
 
 QUESTION = "What is the capital of France?"
 FALSE = "Marseille is the capital of France."
@@ -69,7 +69,7 @@ def test_a_huge_prompt_is_refused_before_it_is_parsed_or_all_tokenized(
 
 
 def test_a_full_queue_refuses_and_a_batch_takes_turns_with_other_calls(monkeypatch):
-    monkeypatch.setattr("robust_rag.model.loop.MAX_WAITING_CALLS", 2)
+    monkeypatch.setattr("robust_rag.engine.loop.MAX_WAITING_CALLS", 2)
     loop, order = LanguageModel(tiny_model(), tiny_tokenizer()).loop, []
     started, go = threading.Event(), threading.Event()
 

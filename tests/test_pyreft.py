@@ -11,10 +11,10 @@ from tiny import tiny_adapter, tiny_model, tiny_tokenizer
 
 from robust_rag import RobustLLM
 from robust_rag.adapters import store
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.network import Network, Segment
 from robust_rag.errors import AdapterError, InputError
 from robust_rag.judge import draft, protocol
-from robust_rag.model.cache import KVCache
-from robust_rag.model.network import Network, Segment
 from robust_rag.reft import GrftBridge
 
 PAIRS = [

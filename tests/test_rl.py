@@ -16,13 +16,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from robust_rag import Request, RobustLLM
 from robust_rag.adapters import store, tuned
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import AdapterError, DataError
 from robust_rag.evaluate.processes import Team
 from robust_rag.judge.memory import Recaller
 from robust_rag.judge.shared import Shared
 from robust_rag.judge.writer import Writer, discard
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.tokens import ChatTokenizer
 from robust_rag.prompts import read
 from robust_rag.settings import Settings
 from robust_rag.train import merging
@@ -223,7 +223,7 @@ def test_memory_is_the_untuned_models_even_in_the_tuned_ones_steps(recipe, tmp_p
     model, prompt = tuned.load(tmp_path / "rl", base), list(range(40, 90))
 
     def written(lm):
-        yield [row := lm.row(prompt, 30)]
+        yield [row := lm.sequence(prompt, 30)]
         return row.logprobs
 
     def both(lm):

@@ -6,15 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import bag_of_words, tiny_model, tiny_tokenizer
 
+from robust_rag.check.matching import agree, mentions
 from robust_rag.data import knowledge, sources
 from robust_rag.data.cases import CaseBuilder
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import SHORT_FORM, Scenario
 from robust_rag.data.selection import select, usable
 from robust_rag.data.swaps import falsify, swap
+from robust_rag.engine.language_model import LanguageModel
 from robust_rag.evaluate import held_out
-from robust_rag.judge.matching import agree, mentions
-from robust_rag.model.language_model import LanguageModel
 from robust_rag.retrieval.hits import Hit
 
 EMMA = Record("Who wrote Emma?", ("Jane Austen",), "Jane Austen wrote Emma. Austen was 39.")

@@ -4,10 +4,10 @@ from tiny import tiny_model, tiny_tokenizer
 from tokenizers import processors
 from transformers import AutoConfig, AutoModelForQuestionAnswering
 
+from robust_rag.encoders.extractor import Reader
+from robust_rag.engine import packed
+from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import ModelError
-from robust_rag.judge.spans import Reader
-from robust_rag.model import packed
-from robust_rag.model.language_model import LanguageModel
 
 
 @pytest.fixture

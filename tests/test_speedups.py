@@ -15,14 +15,14 @@ from hypothesis import strategies as st
 from tiny import FAMILIES, generate, tiny_model, tiny_tokenizer
 
 from robust_rag import Request, RobustLLM
-from robust_rag.model import packed
-from robust_rag.model.cache import KVCache
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.linux import dismiss_workers
-from robust_rag.model.load import load_model
-from robust_rag.model.lookup import Lookup
-from robust_rag.model.network import Network, Segment
-from robust_rag.model.tap import Tap
+from robust_rag.engine import packed
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.linux import dismiss_workers
+from robust_rag.engine.load import load_model
+from robust_rag.engine.lookup import Lookup
+from robust_rag.engine.network import Network, Segment
+from robust_rag.engine.tap import Tap
 
 QUESTION = "What is the capital of France?"
 
@@ -57,7 +57,7 @@ def test_guesses_right_or_wrong_change_only_the_steps(family, temperature, steps
         monkeypatch.setattr(Lookup, "guess", guess)
         tap = Tap()
         steps.clear()
-        row = finished(lm, lm.row(prompt, 24, temperature=temperature, seed=0, hooks={1: tap}))
+        row = finished(lm, lm.sequence(prompt, 24, temperature=temperature, seed=0, hooks={1: tap}))
         return row, tap.states(len(row.cache)), len(steps)
 
     plain, states, count = written(lambda *_: [])
@@ -152,7 +152,7 @@ def test_a_shrunk_model_lets_go_of_its_weights_and_replies_the_same(family):
     lm.shrink()
     gc.collect()
     assert memory() is None
-    assert finished(lm, lm.row(prompt, 12)).reply == wanted
+    assert finished(lm, lm.sequence(prompt, 12)).reply == wanted
     torch.testing.assert_close(lm.model.lm_head.weight, weight, rtol=0, atol=1e-7)
 
 
@@ -161,7 +161,7 @@ def test_filler_changes_no_reply_and_no_state(family, monkeypatch):
     lm = LanguageModel(tiny_model(family), tiny_tokenizer())
 
     def written():
-        row = finished(lm, lm.row(list(range(21)), 9, hooks={1: (tap := Tap())}))
+        row = finished(lm, lm.sequence(list(range(21)), 9, hooks={1: (tap := Tap())}))
         return row.reply, tap.states(len(row.cache))
 
     reply, states = written()
@@ -203,9 +203,9 @@ def test_a_model_shrunk_in_bfloat16_gives_the_same_logits_and_spoils_no_file(tie
 
 def test_an_heir_goes_on_in_place_and_a_stranger_gets_nothing():
     lm, prompt = LanguageModel(tiny_model(), tiny_tokenizer()), list(range(30))
-    read, other = lm.read(prompt), lm.read(prompt[::-1])
+    read, other = lm.prefill(prompt), lm.prefill(prompt[::-1])
     address = read.layers[0][0].data_ptr()
-    row = lm.row([*prompt[:25], 7, 8], 5, after=read)
+    row = lm.sequence([*prompt[:25], 7, 8], 5, after=read)
     for cache in (read, other):
         cache.hand_over(row.cache)
         assert not cache.tokens and not cache.layers
@@ -215,8 +215,8 @@ def test_an_heir_goes_on_in_place_and_a_stranger_gets_nothing():
 
 def test_a_short_row_does_not_keep_a_long_prompts_memory():
     lm = LanguageModel(tiny_model(), tiny_tokenizer())
-    read = lm.read(list(range(250)))
-    read.hand_over((row := lm.row([0, 1, 2, 7], 5, after=read)).cache)
+    read = lm.prefill(list(range(250)))
+    read.hand_over((row := lm.sequence([0, 1, 2, 7], 5, after=read)).cache)
     assert finished(lm, row).cache.layers[0][0].shape[2] < 50
 
 
@@ -232,7 +232,7 @@ def test_a_forked_worker_does_not_wait_on_its_parents_threads():
     script = (
         "import os, signal, torch; torch.set_num_threads(2); torch.ones(10**6).exp()\n"
         "if os.fork(): os._exit(bool(os.wait()[1]))\n"
-        "from robust_rag.model.linux import dismiss_workers; signal.alarm(20); dismiss_workers()"
+        "from robust_rag.engine.linux import dismiss_workers; signal.alarm(20); dismiss_workers()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -17,10 +17,10 @@ from robust_rag.data import sources
 from robust_rag.data.cases import Case
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Scenario
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.network import Segment
 from robust_rag.errors import AdapterError, DataError
-from robust_rag.model.cache import KVCache
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.network import Segment
 from robust_rag.train import calibration, edit, grft, samples
 from robust_rag.train.__main__ import app
 from robust_rag.train.heads import Gate, Head, threshold

@@ -9,10 +9,10 @@ from transformers import AutoModelForCausalLM
 
 from robust_rag import RobustLLM
 from robust_rag.answer import Verdict
+from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import AdapterError
 from robust_rag.judge import spoken
 from robust_rag.judge.protocol import Claim
-from robust_rag.model.tokens import ChatTokenizer
 from robust_rag.train import tuning
 from robust_rag.train.recipe import Full, Lora
 

@@ -10,8 +10,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 
 from robust_rag.adapters import store
 from robust_rag.adapters.calibration import Calibration, Cuts, Linear, Probe
+from robust_rag.engine.fingerprint import Fingerprint
 from robust_rag.judge import draft
-from robust_rag.model.fingerprint import Fingerprint
 
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"

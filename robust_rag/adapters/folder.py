@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from huggingface_hub import snapshot_download
 from pydantic import BaseModel, Field, ValidationError
 
+from robust_rag.engine.fingerprint import Fingerprint
+from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import AdapterError
-from robust_rag.model.fingerprint import Fingerprint
-from robust_rag.model.language_model import LanguageModel
 
 FORMAT_VERSION = 2
 CONFIG_FILE = "robust_rag_config.json"

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from robust_rag.model.network import Hook
+from robust_rag.engine.network import Hook
 
 
 class Grft(nn.Module):

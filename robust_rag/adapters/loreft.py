@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robust_rag.model.network import Hook
+from robust_rag.engine.network import Hook
 
 Activation = Literal["linear", "relu", "gelu", "silu", "tanh", "sigmoid"]
 

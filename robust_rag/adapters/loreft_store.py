@@ -11,9 +11,9 @@ from robust_rag.adapters import pyreft_files
 from robust_rag.adapters.folder import CONFIG_FILE, BaseConfig, read_config, require_free
 from robust_rag.adapters.loreft import Loreft, Site
 from robust_rag.adapters.weights import fill_module, save_module
+from robust_rag.engine.fingerprint import Fingerprint
+from robust_rag.engine.load import load_model
 from robust_rag.errors import AdapterError
-from robust_rag.model.fingerprint import Fingerprint
-from robust_rag.model.load import load_model
 
 WEIGHTS_FILE = "loreft.safetensors"
 

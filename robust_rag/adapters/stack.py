@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from robust_rag.adapters import folder, loreft_store, store, tuned
+from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import AdapterError
-from robust_rag.model.language_model import LanguageModel
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from robust_rag.adapters.calibration import Calibration
 from robust_rag.adapters.folder import CONFIG_FILE, BaseConfig, read_config
 from robust_rag.adapters.grft import Grft
 from robust_rag.adapters.weights import fill_module, save_module
+from robust_rag.engine.fingerprint import Fingerprint
+from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import AdapterError
-from robust_rag.model.fingerprint import Fingerprint
-from robust_rag.model.language_model import LanguageModel
 
 WEIGHTS_FILE = "grft.safetensors"
 BUNDLED = Path(__file__).parent / "bundled"

@@ -19,10 +19,10 @@ from robust_rag.adapters.folder import (
     read_config,
     require_free,
 )
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.load import load_weights
+from robust_rag.engine.network import twin
 from robust_rag.errors import AdapterError
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.load import load_weights
-from robust_rag.model.network import twin
 
 Kind = Literal["lora", "full"]
 

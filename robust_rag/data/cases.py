@@ -8,10 +8,10 @@ from itertools import cycle, islice
 
 import numpy as np
 
+from robust_rag.check.matching import SENTENCE_BREAK, coverage, mentions, topic_words
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Scenario
 from robust_rag.data.swaps import falsify, swap
-from robust_rag.judge.matching import SENTENCE_BREAK, coverage, mentions, topic_words
 from robust_rag.retrieval.dense import Encoder, Vectors, nearest
 from robust_rag.retrieval.hits import Retriever
 

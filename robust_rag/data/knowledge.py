@@ -11,14 +11,14 @@ from itertools import compress
 
 import pooch
 
+from robust_rag.check.matching import gives, mentions, polarity
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Knowledge
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.fingerprint import Fingerprint
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.programs import Program
 from robust_rag.journal import Journal, digest
-from robust_rag.judge.matching import gives, mentions, polarity
-from robust_rag.model.cache import KVCache
-from robust_rag.model.fingerprint import Fingerprint
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.programs import Program
 from robust_rag.progress import track
 
 
@@ -109,7 +109,7 @@ class Prober:
         with Journal(pooch.os_cache("robust-rag") / "probes.sqlite") as journal:
             todo = [i for i, key in enumerate(keys) if journal.get(key) is None]
             if todo and not self._prefixes:
-                self._prefixes = {t: self._model.read(self._prompt(t, "")) for t in _TRIES}
+                self._prefixes = {t: self._model.prefill(self._prompt(t, "")) for t in _TRIES}
             results = self._model.run(test(records[i]) for i in todo)
             for i, result in zip(
                 todo, track(results, "Probing", len(todo), keep=False), strict=True
@@ -125,7 +125,7 @@ class Prober:
 
     def _ask(self, question: str, attempt: _Try) -> Program[str]:
         prompt, prefix = self._prompt(attempt, question), self._prefixes[attempt]
-        row = self._model.row(prompt, attempt.max_tokens, after=prefix, stop=[attempt.stop])
+        row = self._model.sequence(prompt, attempt.max_tokens, after=prefix, stop=[attempt.stop])
         yield [row]
         return row.text
 

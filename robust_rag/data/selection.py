@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from robust_rag.check.matching import mentions
 from robust_rag.data.knowledge import Prober
 from robust_rag.data.record import Record, Split
+from robust_rag.engine.language_model import LanguageModel
 from robust_rag.journal import digest
-from robust_rag.judge.matching import mentions
-from robust_rag.model.language_model import LanguageModel
 
 
 @dataclass(frozen=True)

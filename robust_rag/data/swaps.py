@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from robust_rag.check.matching import agree, mentions, new_words, words
 from robust_rag.data.record import Record
-from robust_rag.judge.matching import agree, mentions, new_words, words
 
 _NUMBER = re.compile(r"\d+")
 _PLURAL = re.compile(r"[^isu]s$")

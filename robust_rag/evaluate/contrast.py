@@ -6,10 +6,10 @@ from functools import partial
 from torch import Tensor
 from torch.special import entr
 
+from robust_rag.engine.programs import Program
+from robust_rag.engine.stops import StopFilter
+from robust_rag.engine.tokens import Detokenizer
 from robust_rag.evaluate.trial import SHORT_STOPS, SHORT_TOKENS, Said, Trial
-from robust_rag.model.programs import Program
-from robust_rag.model.stops import StopFilter
-from robust_rag.model.tokens import Detokenizer
 
 Mix = Callable[[Tensor, Tensor], Tensor]  # (context, memory) to scores, each (vocabulary)
 

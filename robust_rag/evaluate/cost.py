@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from robust_rag.data.cases import Case
+from robust_rag.engine.programs import Program
 from robust_rag.evaluate.predictions import Runner
 from robust_rag.evaluate.trial import Method, Said
 from robust_rag.journal import digest
-from robust_rag.model.programs import Program
 from robust_rag.progress import track
 
 

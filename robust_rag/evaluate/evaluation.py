@@ -6,6 +6,7 @@ from pathlib import Path
 from robust_rag.data import sources
 from robust_rag.data.cases import Case, CaseBuilder
 from robust_rag.data.record import Record
+from robust_rag.engine.load import load_model
 from robust_rag.errors import DataError
 from robust_rag.evaluate import cost, held_out, methods, outputs
 from robust_rag.evaluate.closeness import closeness
@@ -15,7 +16,6 @@ from robust_rag.evaluate.processes import Team
 from robust_rag.evaluate.questions import eligible
 from robust_rag.evaluate.trial import Method
 from robust_rag.journal import Journal
-from robust_rag.model.load import load_model
 from robust_rag.retrieval.dense import Encoder
 from robust_rag.retrieval.hits import Retriever
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
+from robust_rag.check.matching import mentions, words
 from robust_rag.data.cases import Case, CaseBuilder, is_long
 from robust_rag.data.knowledge import Prober
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import FIVE, SHORT_FORM, Scenario
 from robust_rag.data.selection import usable
-from robust_rag.judge.matching import mentions, words
-from robust_rag.model.language_model import LanguageModel
+from robust_rag.engine.language_model import LanguageModel
 from robust_rag.retrieval.dense import Encoder, Vectors, nearest
 
 _PARAPHRASE = 0.8  # the cosine from which two questions with one answer count as the same

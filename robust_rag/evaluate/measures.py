@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from robust_rag.answer import Verdict
+from robust_rag.check.matching import exactly, gives, mentions, new_words
 from robust_rag.data.cases import Case
 from robust_rag.data.scenario import Scenario
 from robust_rag.evaluate import estimates
 from robust_rag.evaluate.estimates import Estimate
 from robust_rag.evaluate.predictions import Outcome
-from robust_rag.judge.matching import exactly, gives, mentions, new_words
-from robust_rag.judge.notices import Notices
+from robust_rag.notices import Notices
 
 Scores = dict[str, dict[str, dict[Scenario, Estimate]]]
 """By measure, method and scenario."""

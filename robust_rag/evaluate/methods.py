@@ -9,6 +9,9 @@ from typing import Any
 from robust_rag.adapters import folder, store, tuned
 from robust_rag.adapters.folder import BaseConfig
 from robust_rag.adapters.stack import names_bundled_rl
+from robust_rag.engine.fingerprint import Fingerprint
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.programs import Program
 from robust_rag.errors import AdapterError
 from robust_rag.evaluate import choices, contrast, prompting
 from robust_rag.evaluate.choices import Choice
@@ -16,9 +19,6 @@ from robust_rag.evaluate.trial import Bench, Method, Said, Trial
 from robust_rag.journal import digest
 from robust_rag.judge.inquiry import Judge
 from robust_rag.judge.responder import Responder
-from robust_rag.model.fingerprint import Fingerprint
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.programs import Program
 from robust_rag.prompts import read
 from robust_rag.settings import Settings
 

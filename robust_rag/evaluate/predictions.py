@@ -8,18 +8,18 @@ from dataclasses import asdict, dataclass
 from queue import SimpleQueue
 
 from robust_rag.answer import Verdict
+from robust_rag.check.matching import gives, polarity
 from robust_rag.data.cases import Case
 from robust_rag.data.record import Record
+from robust_rag.engine.job import Job
+from robust_rag.engine.programs import Program
 from robust_rag.errors import PromptTooLongError
 from robust_rag.evaluate.prompts import PromptName
 from robust_rag.evaluate.trial import Bench, Method, Said, Trial
 from robust_rag.journal import Journal, digest
 from robust_rag.judge.draft import OPENING
-from robust_rag.judge.matching import gives, polarity
 from robust_rag.judge.memory import SHORTEN
 from robust_rag.judge.protocol import tidy
-from robust_rag.model.job import Job
-from robust_rag.model.programs import Program
 from robust_rag.progress import track
 
 log = logging.getLogger(__name__)

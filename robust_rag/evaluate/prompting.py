@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 
 from robust_rag.answer import Message
+from robust_rag.engine.programs import Program
 from robust_rag.evaluate.prompts import messages, with_line
 from robust_rag.evaluate.trial import Said, Trial
 from robust_rag.judge import paper, spoken
 from robust_rag.judge.draft import OPENING
 from robust_rag.judge.protocol import tidy
-from robust_rag.model.programs import Program
 
 SYSTEM = [
     Message(

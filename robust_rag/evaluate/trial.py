@@ -6,16 +6,16 @@ from functools import cached_property, partial
 
 from robust_rag.adapters.folder import BaseConfig
 from robust_rag.answer import Message, Verdict
+from robust_rag.encoders.extractor import Reader
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.programs import Program
 from robust_rag.evaluate import prompts
 from robust_rag.evaluate.prompts import PromptName
 from robust_rag.judge import draft
 from robust_rag.judge.memory import Recaller, closed_book
 from robust_rag.judge.recent import Recent
 from robust_rag.judge.shared import Shared
-from robust_rag.judge.spans import Reader
-from robust_rag.model.cache import KVCache
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.programs import Program
 
 SHORT_TOKENS = draft.MAX_TOKENS
 SHORT_STOPS = ('"', "\n")
@@ -44,7 +44,7 @@ class Bench:
     def expect(self, turns: Sequence[Message]) -> None:
         """Read, once, the turns that a method puts before every question."""
         prompt = self.model.tokenizer.prompt([*turns, Message(role="user", content="")])
-        self.prefixes.append(self.model.read(prompt[: self.model.window - 1]))
+        self.prefixes.append(self.model.prefill(prompt[: self.model.window - 1]))
 
     def forget(self) -> None:
         """So that the next question costs what a new one would."""
@@ -114,7 +114,9 @@ class Trial:
 
     def _write(self, prompt: list[int], max_tokens: int, stop: Sequence[str] = ()) -> Program[str]:
         if (key := (tuple(prompt), max_tokens, tuple(stop))) not in self._written:
-            row = self.model.row(prompt, max_tokens, after=self.shared.longest(prompt), stop=stop)
+            row = self.model.sequence(
+                prompt, max_tokens, after=self.shared.longest(prompt), stop=stop
+            )
             yield [row]
             self.keep(row.cache)
             self._written[key] = row.text

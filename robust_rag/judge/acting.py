@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from robust_rag.answer import Answer, Message, ToolCall, Usage, Verdict
+from robust_rag.engine.programs import Program
 from robust_rag.errors import ModelError
 from robust_rag.judge.writer import Writer, discard
-from robust_rag.model.programs import Program
 from robust_rag.prompts.schemas import Schema
 from robust_rag.prompts.toolbox import Toolbox
 from robust_rag.settings import Settings

@@ -3,20 +3,20 @@
 from dataclasses import dataclass, replace
 
 from robust_rag.answer import Answer, JudgedPassage, Message, Stance, Usage, Verdict
+from robust_rag.check.matching import gives, new_words, same
+from robust_rag.engine.programs import Program, Task
+from robust_rag.engine.sequence import TokenSequence
 from robust_rag.judge import refining, rules
 from robust_rag.judge.finding import Finding
 from robust_rag.judge.inquiry import Inquiry, Judge
-from robust_rag.judge.matching import gives, new_words, same
 from robust_rag.judge.refining import Earlier, NoticedAnswers
 from robust_rag.judge.shared import Reply
 from robust_rag.judge.weighing import Weighing
 from robust_rag.judge.wording import Wording
 from robust_rag.judge.writer import Emit, Writer, discard
-from robust_rag.model.programs import Program, Task
-from robust_rag.model.row import Row
-from robust_rag.prompts import Reading, rag_messages, schemas
+from robust_rag.prompts import ParsedPrompt, rag_messages, schemas
+from robust_rag.prompts.parser import NO_PASSAGES
 from robust_rag.prompts.questions import asks_yes_or_no
-from robust_rag.prompts.reader import NO_PASSAGES
 from robust_rag.settings import Settings
 
 _SURE = 2.0  # the logit from which a passage's answer is worth a note beside another of its words
@@ -42,7 +42,7 @@ class Call:
         writer: Writer,
         judge: Judge | None,
         noticed: NoticedAnswers,
-        reading: Reading,
+        reading: ParsedPrompt,
         previous: Answer | None,
     ) -> None:
         self._writer, self._model, self._judge, self._noticed = writer, writer.model, judge, noticed
@@ -247,7 +247,7 @@ class Call:
         candidates = sorted(weighing.readings, key=weighing.confidence)[::-1] if weighing else []
         return next((a for a in (*candidates, *others) if gives(reply.text, a, question)), None)
 
-    def _shortened(self, reply: Row) -> Program[str | None]:
+    def _shortened(self, reply: TokenSequence) -> Program[str | None]:
         self._shortening = self._shortening or Task(self._writer.shortened(reply))
         return self._shortening.finish()
 

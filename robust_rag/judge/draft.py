@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from robust_rag.answer import Message
-from robust_rag.judge.matching import coverage, mentions, new_words, topic_words
+from robust_rag.check.matching import coverage, mentions, new_words, topic_words
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.network import Hook
+from robust_rag.engine.prefixes import Prefix, Prefixes
+from robust_rag.engine.programs import Program
+from robust_rag.engine.tap import Tap
 from robust_rag.judge.protocol import tidy
-from robust_rag.model.cache import KVCache
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.network import Hook
-from robust_rag.model.prefixes import Prefix, Prefixes
-from robust_rag.model.programs import Program
-from robust_rag.model.tap import Tap
 
 STATES = ("state_before_draft", "state_over_draft", "state_after_draft", "state_in_passage")
 """Features of the model's width each."""
@@ -49,7 +49,7 @@ class Draft:
 
 def read_preamble(model: LanguageModel) -> KVCache:
     """What the chat template puts before a user's words, such as a default system turn."""
-    return model.read(model.tokenizer.prompt([Message(role="user", content="")], thinking=False))
+    return model.prefill(model.tokenizer.prompt([Message(role="user", content="")], thinking=False))
 
 
 def draft(
@@ -69,7 +69,7 @@ def draft(
     start = prefixes and prefixes.longest(opened, with_states=layer is not None)
     if not start or len(start.cache) <= len(opened) - len(fresh):
         start = Prefix(preamble)
-    row = model.row(opened, MAX_TOKENS, after=start.cache, stop=['"', "\n"], hooks=hooks)
+    row = model.sequence(opened, MAX_TOKENS, after=start.cache, stop=['"', "\n"], hooks=hooks)
     yield [row]
     states = None  # (time, width), from the first fresh token on
     if layer is not None:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from robust_rag.encoders.extractor import Span
 from robust_rag.judge.memory import Memory
-from robust_rag.judge.spans import Span
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from robust_rag.answer import Message
-from robust_rag.model.cache import KVCache
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.programs import Program
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.programs import Program
 from robust_rag.prompts.questions import leans_on_history, objection
 
 _MAX_LENGTH = 200
@@ -124,10 +124,10 @@ class Rewriter:
         if len(prompt) + _MAX_TOKENS > self._model.window:
             return ""
         if self._examples is None:
-            reading = self._model.row(examples, 0)
+            reading = self._model.sequence(examples, 0)
             yield [reading]
             self._examples = reading.cache
-        row = self._model.row(prompt, _MAX_TOKENS, stop=["\n", "?"], after=self._examples)
+        row = self._model.sequence(prompt, _MAX_TOKENS, stop=["\n", "?"], after=self._examples)
         yield [row]
         return row.text
 

@@ -6,6 +6,9 @@ from dataclasses import replace
 from robust_rag.adapters.calibration import Calibration
 from robust_rag.adapters.store import Adapter
 from robust_rag.answer import Message, Verdict
+from robust_rag.encoders.extractor import Reader
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.programs import Program, Task
 from robust_rag.errors import AdapterError
 from robust_rag.judge import draft, memory, paper, protocol, rules
 from robust_rag.judge.evidence import Evidence
@@ -13,11 +16,8 @@ from robust_rag.judge.finding import Finding
 from robust_rag.judge.follow_up import Rewriter
 from robust_rag.judge.protocol import Claim
 from robust_rag.judge.shared import Shared
-from robust_rag.judge.spans import Reader
 from robust_rag.judge.weighing import Weighing
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.programs import Program, Task
-from robust_rag.prompts import Reading
+from robust_rag.prompts import ParsedPrompt
 from robust_rag.settings import Settings
 
 _READ_AT_ONCE = 4000  # characters, before other callers and any time-out get their turn
@@ -66,7 +66,7 @@ class Inquiry:
     """One question over one context. Several methods may be put to it in turn."""
 
     def __init__(
-        self, judge: Judge, messages: Sequence[Message], reading: Reading, shared: Shared
+        self, judge: Judge, messages: Sequence[Message], reading: ParsedPrompt, shared: Shared
     ) -> None:
         self._judge = judge
         self._messages = messages

@@ -7,12 +7,12 @@ from functools import partial
 from string import capwords
 
 from robust_rag.answer import Message
-from robust_rag.judge.matching import same
+from robust_rag.check.matching import same
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.programs import Program
+from robust_rag.engine.sequence import TokenSequence
 from robust_rag.judge.protocol import tidy
 from robust_rag.judge.recent import Recent
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.programs import Program
-from robust_rag.model.row import Row
 
 OPENING = "Answer:"
 """After "Question: ...", this keeps a small model from declining to answer."""
@@ -48,7 +48,7 @@ class Recaller:
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
         start = self._prompt(_QUIZ, "")[: model.window - 1]
-        self._quiz = model.read(start, untuned=model.recalls_untuned)  # every row starts from it
+        self._quiz = model.prefill(start, untuned=model.recalls_untuned)  # every row starts from it
         self._recent: Recent[Memory] = Recent(_REMEMBERED)
 
     def recall(self, question: str) -> Program[Memory]:
@@ -71,14 +71,16 @@ class Recaller:
         # A sentence ends at a full stop before a common opener; "J. K. Rowling" goes on.
         stops = ["\n", *(f". {word} " for word in ("The", "It", "This", "They", "He", "She", "In"))]
         hint = f" {capwords(question)}"  # the reply restores the capitals that askers leave out
-        full = self._model.row(prompt, _SENTENCE_TOKENS, stop=stops, after=self._quiz, hint=hint)
-        quiz = self._model.row(
+        full = self._model.sequence(
+            prompt, _SENTENCE_TOKENS, stop=stops, after=self._quiz, hint=hint
+        )
+        quiz = self._model.sequence(
             self._prompt(_QUIZ + question, "A:"), _SHORT_TOKENS, stop=["\n"], after=self._quiz
         )
         yield [full, quiz]
         short = shorten(self._model, full)
         full.cache.hand_over(short.cache)
-        sample = partial(self._model.row, stop=["\n"], after=quiz.cache, temperature=1.0)
+        sample = partial(self._model.sequence, stop=["\n"], after=quiz.cache, temperature=1.0)
         samples = [sample(quiz.prompt, _SAMPLE_TOKENS, seed=seed) for seed in range(_SAMPLES)]
         yield [short, *samples]
         return remembered(question, full, short, quiz, [row.text for row in samples])
@@ -101,7 +103,13 @@ def _opened(
     return model.tokenizer.prompt(turns, thinking=False) + model.tokenizer.encode(opening)
 
 
-def remembered(question: str, full: Row, short: Row, quiz: Row, samples: list[str]) -> Memory:
+def remembered(
+    question: str,
+    full: TokenSequence,
+    short: TokenSequence,
+    quiz: TokenSequence,
+    samples: list[str],
+) -> Memory:
     sentence = tidy(full.text, cut=full.finish_reason == "length")
     if sentence and not sentence.endswith(("…", "!", "?", '."')):
         sentence += "."
@@ -118,8 +126,8 @@ def remembered(question: str, full: Row, short: Row, quiz: Row, samples: list[st
     return Memory(sentence or "", answer, signs)
 
 
-def shorten(model: LanguageModel, reply: Row) -> Row:
+def shorten(model: LanguageModel, reply: TokenSequence) -> TokenSequence:
     """A row in which the model boils its finished reply down to a few words."""
     lead = model.tokenizer.encode(reply.text.rstrip(". \n") + SHORTEN)
     prompt = (reply.prompt + lead)[: model.window - 1]
-    return model.row(prompt, _SHORT_TOKENS, stop=['"', "\n"], after=reply.cache)
+    return model.sequence(prompt, _SHORT_TOKENS, stop=['"', "\n"], after=reply.cache)

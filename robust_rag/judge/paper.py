@@ -2,14 +2,14 @@
 
 from robust_rag.adapters.store import Adapter
 from robust_rag.answer import Verdict
+from robust_rag.check.matching import same
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.programs import Program
 from robust_rag.judge import protocol
 from robust_rag.judge.draft import Draft
 from robust_rag.judge.finding import AGREES, CONTRADICTS, SILENT, Finding
-from robust_rag.judge.matching import same
 from robust_rag.judge.memory import Memory
 from robust_rag.judge.protocol import Claim
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.programs import Program
 
 
 def first_edited(adapter: Adapter, drafted: Draft) -> int:
@@ -18,7 +18,7 @@ def first_edited(adapter: Adapter, drafted: Draft) -> int:
 
 def edited_reply(model: LanguageModel, adapter: Adapter, drafted: Draft) -> Program[Claim]:
     first = first_edited(adapter, drafted)
-    row = model.row(
+    row = model.sequence(
         drafted.tokens,
         protocol.MAX_TOKENS,
         after=drafted.cache.fork(first),

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from robust_rag.answer import Answer, Message, Passage, Verdict
+from robust_rag.check.matching import gives
 from robust_rag.judge.finding import Finding
-from robust_rag.judge.matching import gives
 from robust_rag.judge.recent import Recent
-from robust_rag.prompts import Reading
+from robust_rag.prompts import ParsedPrompt
 
 _QUESTIONS = 256
 _ANSWERS_TO_ONE = 1024
@@ -80,7 +80,9 @@ class NoticedAnswers:
         return sorted(found, key=lambda answer: -len(answer.text))
 
 
-def answer_so_far(reading: Reading, noticed: NoticedAnswers, previous: Answer | None) -> Earlier:
+def answer_so_far(
+    reading: ParsedPrompt, noticed: NoticedAnswers, previous: Answer | None
+) -> Earlier:
     """What lay behind a refine step's existing answer. `previous` is this caller's last one."""
     text = (reading.existing_answer or "").strip()
     for earlier in noticed.within(reading.question, text):
@@ -103,7 +105,7 @@ def _parsed(text: str) -> object:
         return text
 
 
-def unquoted(reading: Reading, quoted: Sequence[Earlier]) -> Reading:
+def unquoted(reading: ParsedPrompt, quoted: Sequence[Earlier]) -> ParsedPrompt:
     """The prompt with only what came from documents left of the answers in its context."""
     if not quoted:
         return reading
@@ -118,7 +120,7 @@ def unquoted(reading: Reading, quoted: Sequence[Earlier]) -> Reading:
     return replace(reading, messages=messages, passages=passages, listed=False)
 
 
-def refine_messages(reading: Reading, earlier: Earlier, own: Finding) -> list[Message]:
+def refine_messages(reading: ParsedPrompt, earlier: Earlier, own: Finding) -> list[Message]:
     """The user's refine prompt. Where no document has answered yet, this chunk's answer stands in,
     since a small model often just repeats the answer so far."""
     shown = (reading.existing_answer or "").strip()

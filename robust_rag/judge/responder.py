@@ -9,18 +9,18 @@ from robust_rag.adapters import store
 from robust_rag.adapters.loreft import Loreft
 from robust_rag.adapters.stack import Stack
 from robust_rag.answer import Answer
+from robust_rag.encoders.extractor import Reader
+from robust_rag.engine.job import Job
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.load import load_model
+from robust_rag.engine.prefixes import Prefixes
 from robust_rag.judge.acting import Step
 from robust_rag.judge.call import Call
 from robust_rag.judge.inquiry import Judge
 from robust_rag.judge.refining import NoticedAnswers
 from robust_rag.judge.shared import Shared
-from robust_rag.judge.spans import Reader
 from robust_rag.judge.writer import Emit, Writer
-from robust_rag.model.job import Job
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.load import load_model
-from robust_rag.model.prefixes import Prefixes
-from robust_rag.prompts import Reading
+from robust_rag.prompts import ParsedPrompt
 from robust_rag.settings import Settings
 
 
@@ -60,12 +60,12 @@ class Responder:
         return cls(model, make_judge(), stack.edits.loreft if stack.edits else None)
 
     def call(
-        self, reading: Reading, previous: Answer | None = None, shared: Shared | None = None
+        self, reading: ParsedPrompt, previous: Answer | None = None, shared: Shared | None = None
     ) -> Call:
         return Call(self._writer(shared), self.judge, self.noticed, reading, previous)
 
     def job(
-        self, reading: Reading, settings: Settings, emit: Emit | None, previous: Answer | None
+        self, reading: ParsedPrompt, settings: Settings, emit: Emit | None, previous: Answer | None
     ) -> Job[Answer]:
         shared = Shared(prefixes=self._prefixes, alone=True)
         program = self.call(reading, previous, shared).answer(settings, emit)

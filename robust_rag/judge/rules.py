@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from robust_rag.answer import Passage, Stance, Verdict
+from robust_rag.check.matching import gives, same, sentence_at
 from robust_rag.judge.finding import AGREES, CONTRADICTS, SILENT, Finding
-from robust_rag.judge.matching import gives, same, sentence_at
 from robust_rag.judge.sides import Side
 from robust_rag.judge.weighing import Weighing
-from robust_rag.prompts import Reading
+from robust_rag.prompts import ParsedPrompt
 
 _SURELY_SILENT = 5.0  # a logit; above it, the closest sentence is not worth the reader's time
 _SOURCES_SHOWN = 5
@@ -22,7 +22,7 @@ def is_silent(weighing: Weighing, false_alarm_rate: float) -> bool:
     return weighing.silent > weighing.calibration.cuts(false_alarm_rate).silent
 
 
-def decide(weighing: Weighing, reading: Reading, false_alarm_rate: float) -> Finding:
+def decide(weighing: Weighing, reading: ParsedPrompt, false_alarm_rate: float) -> Finding:
     cuts, memory = weighing.calibration.cuts(false_alarm_rate), weighing.evidence.memory
     firm = weighing.recalled > 0  # more likely right than not
     sure = [side for side in weighing.sides if side.logit > cuts.dispute]
@@ -94,7 +94,7 @@ def stance_by_words(passage: str, question: str, chosen: str | None, rival: str 
     return Stance.CONTRADICTS if gives(passage, rival, question) else Stance.IRRELEVANT
 
 
-def _is_apart(reading: Reading, place: int) -> bool:
+def _is_apart(reading: ParsedPrompt, place: int) -> bool:
     """Whether it is known to be a passage of its own, and not a paragraph of another."""
     return reading.listed or reading.passages[place].source is not None
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from robust_rag.answer import FinishReason
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.prefixes import Prefixes
+from robust_rag.engine.sequence import TokenSequence
 from robust_rag.judge.draft import Draft
 from robust_rag.judge.protocol import Claim
-from robust_rag.model.cache import KVCache
-from robust_rag.model.prefixes import Prefixes
-from robust_rag.model.row import Row
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Reply:
     text: str
     finish_reason: FinishReason = "stop"
     tokens: int = 0
-    row: Row | None = None
+    row: TokenSequence | None = None
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Shared:
         caches = [*self.caches, *([kept.cache] if kept else [])]
         return max(caches, key=lambda cache: cache.shared_with(prompt), default=None)
 
-    def pass_to(self, row: Row) -> None:
+    def pass_to(self, row: TokenSequence) -> None:
         """If the method is alone, nothing but this new row will need what has been read."""
         for cache in self.caches if self.alone else ():
             cache.hand_over(row.cache)

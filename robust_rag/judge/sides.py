@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from robust_rag.check.matching import agree, mentions, new_words, same, words
 from robust_rag.judge.evidence import Evidence
-from robust_rag.judge.matching import agree, mentions, new_words, same, words
 
 _MOST_SIDES = 8
 _MOST_VOTES = 8

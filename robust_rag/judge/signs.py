@@ -5,8 +5,7 @@ Log-probabilities are floored, so that one freak token cannot outweigh everythin
 
 import math
 
-from robust_rag.judge.evidence import Evidence
-from robust_rag.judge.matching import (
+from robust_rag.check.matching import (
     coverage,
     gives,
     mentions,
@@ -16,7 +15,8 @@ from robust_rag.judge.matching import (
     sentence_at,
     topic_words,
 )
-from robust_rag.judge.spans import Span
+from robust_rag.encoders.extractor import Span
+from robust_rag.judge.evidence import Evidence
 
 Signs = dict[str, float]
 

@@ -4,9 +4,9 @@ import math
 from functools import cached_property
 
 from robust_rag.adapters.calibration import Calibration
+from robust_rag.check.matching import agree, gives, mentions, new_words, same, words
 from robust_rag.judge import signs
 from robust_rag.judge.evidence import Evidence
-from robust_rag.judge.matching import agree, gives, mentions, new_words, same, words
 from robust_rag.judge.sides import Side, find_sides, votes
 from robust_rag.judge.signs import Signs, clipped, sigmoid
 

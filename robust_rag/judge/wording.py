@@ -2,7 +2,7 @@
 
 from robust_rag.answer import Verdict
 from robust_rag.judge.finding import Finding
-from robust_rag.judge.notices import FIELDS, Notices
+from robust_rag.notices import FIELDS, Notices
 from robust_rag.settings import OnConflict
 
 

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from robust_rag.adapters.loreft import Loreft
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.grammar import Guide
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.prefixes import Prefix
+from robust_rag.engine.programs import Program
+from robust_rag.engine.sequence import TokenSequence
 from robust_rag.errors import ModelError
 from robust_rag.judge import memory
 from robust_rag.judge.protocol import tidy
 from robust_rag.judge.shared import Reply, Shared
-from robust_rag.model.cache import KVCache
-from robust_rag.model.grammar import Guide
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.prefixes import Prefix
-from robust_rag.model.programs import Program
-from robust_rag.model.row import Row
-from robust_rag.prompts import Reading
+from robust_rag.prompts import ParsedPrompt
 from robust_rag.settings import Settings
 
 Emit = Callable[[str], None]
@@ -30,13 +30,13 @@ class Writer:
     shared: Shared
     loreft: Loreft | None
 
-    def from_memory(self, reading: Reading, settings: Settings, emit: Emit) -> Program[Reply]:
+    def from_memory(self, reading: ParsedPrompt, settings: Settings, emit: Emit) -> Program[Reply]:
         *persona, last = reading.without_context
         lead = last["content"].removesuffix(question := reading.bare_question)
         prompt = memory.closed_book(self.model, question, lead, persona)
         return self.reply(prompt, settings, emit, recalling=True)
 
-    def shortened(self, reply: Row) -> Program[str | None]:
+    def shortened(self, reply: TokenSequence) -> Program[str | None]:
         row = memory.shorten(self.model, reply)
         self.shared.pass_to(row)
         yield [row]
@@ -62,7 +62,7 @@ class Writer:
                 emit(piece)
 
         untuned = recalling and self.model.recalls_untuned
-        row = self.model.row(
+        row = self.model.sequence(
             prompt,
             settings.max_tokens,
             after=KVCache(untuned=True) if untuned else self.shared.longest(prompt),

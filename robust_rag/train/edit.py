@@ -19,7 +19,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.parametrizations import orthogonal
 
 from robust_rag.adapters.grft import Grft
-from robust_rag.model.network import Network, Segment
+from robust_rag.engine.network import Network, Segment
 from robust_rag.progress import track
 from robust_rag.train.checkpoint import Checkpoint
 from robust_rag.train.heads import Gate

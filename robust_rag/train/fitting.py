@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from robust_rag.adapters.calibration import Calibration, Cuts, HeadName, Linear, Probe
+from robust_rag.check.matching import mentions
 from robust_rag.errors import DataError
 from robust_rag.journal import digest
 from robust_rag.judge import signs
 from robust_rag.judge.evidence import Evidence
-from robust_rag.judge.matching import mentions
 from robust_rag.judge.signs import Signs
 from robust_rag.judge.weighing import Weighing
 from robust_rag.train.heads import Head

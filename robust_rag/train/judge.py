@@ -12,18 +12,18 @@ import torch
 from robust_rag.adapters import folder, store
 from robust_rag.adapters.calibration import Calibration, Probe
 from robust_rag.adapters.weights import save_files
+from robust_rag.check.matching import mentions
 from robust_rag.data.cases import CaseBuilder
 from robust_rag.data.record import Record
 from robust_rag.data.selection import in_order, usable
+from robust_rag.encoders.extractor import Reader, Span
+from robust_rag.engine.programs import Program
 from robust_rag.errors import DataError
 from robust_rag.journal import Journal, digest
 from robust_rag.judge import draft
 from robust_rag.judge.evidence import Evidence
 from robust_rag.judge.inquiry import Judge
-from robust_rag.judge.matching import mentions
 from robust_rag.judge.memory import Memory, Recaller
-from robust_rag.judge.spans import Reader, Span
-from robust_rag.model.programs import Program
 from robust_rag.progress import track
 from robust_rag.train import fitting
 from robust_rag.train.card import model_card

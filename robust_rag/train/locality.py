@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from robust_rag.adapters.calibration import Probe
+from robust_rag.check.matching import names
 from robust_rag.data import sources
-from robust_rag.judge.matching import names
 from robust_rag.train.fitting import fit_probe
 
 

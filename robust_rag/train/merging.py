@@ -4,8 +4,8 @@ from pathlib import Path
 
 from robust_rag.adapters import folder, store, tuned
 from robust_rag.adapters.stack import names_bundled_rl
+from robust_rag.engine.load import load_model
 from robust_rag.errors import AdapterError
-from robust_rag.model.load import load_model
 from robust_rag.settings import DEFAULT_MODEL
 
 

@@ -12,12 +12,12 @@ from robust_rag.adapters.folder import BaseConfig, require_free
 from robust_rag.data import sources
 from robust_rag.data.record import Record
 from robust_rag.data.selection import usable
+from robust_rag.engine.fingerprint import Fingerprint
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.load import load_model
 from robust_rag.errors import AdapterError, DataError
 from robust_rag.evaluate.processes import Team
 from robust_rag.journal import digest
-from robust_rag.model.fingerprint import Fingerprint
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.load import load_model
 from robust_rag.retrieval.dense import Encoder
 from robust_rag.retrieval.index import Index
 from robust_rag.train.recipe import Recipe

@@ -18,13 +18,13 @@ from robust_rag.answer import Message
 from robust_rag.data.cases import Case, CaseBuilder
 from robust_rag.data.scenario import Scenario
 from robust_rag.data.selection import Selection
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.programs import Program
+from robust_rag.engine.tap import Tap
 from robust_rag.journal import digest
 from robust_rag.judge import protocol
 from robust_rag.judge.draft import draft, read_preamble
-from robust_rag.model.cache import KVCache
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.programs import Program
-from robust_rag.model.tap import Tap
 from robust_rag.progress import track
 from robust_rag.train.wordings import any_wording
 
@@ -140,7 +140,7 @@ def _read(
         target = [*model.tokenizer.encode(sample.target), model.end_tokens[0]]
         tokens = drafted.tokens + target[:-1]
         tap = Tap()
-        yield [model.row(tokens, 0, after=drafted.cache.fork(first), hooks={layer: tap})]
+        yield [model.sequence(tokens, 0, after=drafted.cache.fork(first), hooks={layer: tap})]
         above = drafted.cache.fork(first, first_layer=layer + 1)
         tensors |= {
             "context": torch.tensor(tokens[:first]),

@@ -18,11 +18,11 @@ from torch.nn.functional import cross_entropy
 from robust_rag.adapters import tuned
 from robust_rag.data.cases import Case
 from robust_rag.data.scenario import Scenario
+from robust_rag.engine.load import pick_dtype
 from robust_rag.errors import DataError
 from robust_rag.evaluate.methods import of_tuned
 from robust_rag.journal import digest
 from robust_rag.judge import spoken
-from robust_rag.model.load import pick_dtype
 from robust_rag.progress import track
 from robust_rag.train.card import model_card
 from robust_rag.train.checkpoint import Checkpoint

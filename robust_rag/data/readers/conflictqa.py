@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from robust_rag.check.matching import mentions
 from robust_rag.data.readers.rows import Skip, convert, paired, rows_of, text, texts, wordings
 from robust_rag.data.record import Record
-from robust_rag.judge.matching import mentions
 
 _YES_OR_NO = {"True": ("yes", "no"), "False": ("no", "yes")}
 _NEGATION = re.compile(r"\b(?:not|no|never|cannot|none|neither|nobody|nothing)\b|n['’]t\b", re.I)

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.network import Network, decoder_layers, twin
 from robust_rag.errors import DataError
 from robust_rag.evaluate.processes import Team
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.network import Network, decoder_layers, twin
 from robust_rag.train.checkpoint import whole
 from robust_rag.train.rl.plan import Plan
 

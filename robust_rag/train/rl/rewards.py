@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from robust_rag.judge.matching import exactly, words
+from robust_rag.check.matching import exactly, words
 
 Reward = Callable[[str, Sequence[str]], float]
 

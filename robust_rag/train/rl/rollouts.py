@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.network import Hook
+from robust_rag.engine.programs import Program
+from robust_rag.engine.scan import Scan
+from robust_rag.engine.tap import Tap
 from robust_rag.errors import DataError
-from robust_rag.model.cache import KVCache
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.network import Hook
-from robust_rag.model.programs import Program
-from robust_rag.model.scan import Scan
-from robust_rag.model.tap import Tap
 
 Reply = tuple[int, ...]
 """With its end token, unless it was cut short."""

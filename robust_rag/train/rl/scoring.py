@@ -12,9 +12,9 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from robust_rag.model.cache import KVCache
-from robust_rag.model.network import Network, Segment
-from robust_rag.model.tap import Tap
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.network import Network, Segment
+from robust_rag.engine.tap import Tap
 from robust_rag.train.rl.credit import Lesson
 from robust_rag.train.rl.rollouts import Reply
 

@@ -14,10 +14,10 @@ from statistics import fmean
 
 import torch
 
+from robust_rag.engine.programs import Program, together
 from robust_rag.errors import DataError
 from robust_rag.evaluate.processes import Team
 from robust_rag.journal import digest
-from robust_rag.model.programs import Program, together
 from robust_rag.train.rl import maths
 from robust_rag.train.rl.credit import Group, Lesson, Term, lessons
 from robust_rag.train.rl.plan import Plan

@@ -9,8 +9,8 @@ import torch
 from llguidance import LLMatcher, LLTokenizer
 from torch import Tensor
 
+from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import InputError, ModelError
-from robust_rag.model.tokens import ChatTokenizer
 
 _OPTIONS: Any = {
     "whitespace_flexible": False,  # a small model that may write any can go on writing it

@@ -3,22 +3,24 @@
 from collections.abc import Generator, Sequence
 from typing import Any, Generic, TypeVar
 
-from robust_rag.model.row import Row
-from robust_rag.model.scan import Scan
+from robust_rag.engine.scan import Scan
+from robust_rag.engine.sequence import TokenSequence
 
 T = TypeVar("T")
 U = TypeVar("U")
-Work = Row | Scan
+Work = TokenSequence | Scan
 Program = Generator[Sequence[Work], None, T]
-"""Yields rows, is resumed once they have all finished, and returns its result. It yields none to
-let other jobs, a time-out or a cancellation have their turn."""
+"""Yields sequences, is resumed once they have all finished, and returns its result. It yields
+none to let other jobs, a time-out or a cancellation have their turn."""
 
 
 class _Either(list[Work]):
-    """The rows that several programs wait on. The wait is over as soon as one program's is."""
+    """What several programs wait on. The wait is over as soon as one program's is."""
 
     def __init__(self, waits: Sequence[Sequence[Work]]) -> None:
-        super().__init__(row for wait in waits for row in wait if row.finish_reason is None)
+        super().__init__(
+            sequence for wait in waits for sequence in wait if sequence.finish_reason is None
+        )
         self.waits = waits
 
 
@@ -40,7 +42,7 @@ class Task(Generic[T]):
                 self.wait, self.done, self.result = (), True, end.value
 
     def close(self) -> None:
-        """Let go of its rows."""
+        """Let go of its sequences."""
         self.wait = ()
         self._program.close()
 
@@ -72,4 +74,4 @@ def _until(main: Task[T], *others: Task[Any]) -> Program[T]:
 def _is_over(wait: Sequence[Work]) -> bool:
     if isinstance(wait, _Either):
         return any(map(_is_over, wait.waits))
-    return all(row.finish_reason is not None for row in wait)
+    return all(sequence.finish_reason is not None for sequence in wait)

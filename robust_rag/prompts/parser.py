@@ -27,7 +27,7 @@ _EARLIER_TURNS = 4
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedPrompt:
     """What a prompt holds. If `unchecked` is set, only `messages` and `passages` matter.
 
     The exception is a follow-up with `earlier_questions`, which `asking` makes checkable.
@@ -63,8 +63,8 @@ class Reading:
         """The question as it is asked closed-book, which `without_context` ends with."""
         return says.without_attribution(self.question)
 
-    def asking(self, question: str) -> "Reading":
-        """This reading with a standalone question in place of its follow-up."""
+    def asking(self, question: str) -> "ParsedPrompt":
+        """This prompt with a standalone question in place of its follow-up."""
         *persona, last = self.without_context or [Message(role="user", content="")]
         lead = last["content"].removesuffix(self.bare_question)
         asked = Message(role="user", content=lead + says.without_attribution(question))
@@ -98,7 +98,7 @@ def whole_text(request: Request) -> str:
     return "\n".join(texts)
 
 
-def read(request: Request) -> Reading:
+def read(request: Request) -> ParsedPrompt:
     """Find the question and passages: given outright, named by a framework, retrieved by a tool,
     or in the text.
 
@@ -108,30 +108,30 @@ def read(request: Request) -> Reading:
     messages = checked_messages(request.messages)
     found = retrieval(messages, request.retriever_tools or ())
     if found and request.context is None:
-        reading = _retrieved(request, found)
+        parsed = _retrieved(request, found)
     else:
-        reading = _read(request, messages)
-        messages = reading.messages
+        parsed = _read(request, messages)
+        messages = parsed.messages
     schema = None if request.schema is None else checked_schema(request.schema, "`schema`")
     return replace(
-        reading,
-        messages=as_text(reading.messages),
-        structured=reading.structured or schema is not None,
+        parsed,
+        messages=as_text(parsed.messages),
+        structured=parsed.structured or schema is not None,
         schema=schema,
         toolbox=toolbox(messages, request.tools, request.tool_choice),
     )
 
 
-def _retrieved(request: Request, found: Retrieval) -> Reading:
+def _retrieved(request: Request, found: Retrieval) -> ParsedPrompt:
     """The model is shown the tools' own text, with its numbers and sources."""
     shown = _with_passages(found.messages, [Passage(found.text)] if found.passages else [])
     if len(found.passages) > MAX_PASSAGES:
-        return Reading(shown, _TOO_MANY, structured=request.structured)
-    reading = _read(replace(request, context=found.passages), found.messages)
-    return replace(reading, messages=shown, listed=found.listed)
+        return ParsedPrompt(shown, _TOO_MANY, structured=request.structured)
+    parsed = _read(replace(request, context=found.passages), found.messages)
+    return replace(parsed, messages=shown, listed=found.listed)
 
 
-def _read(request: Request, messages: list[Message]) -> Reading:
+def _read(request: Request, messages: list[Message]) -> ParsedPrompt:
     _check_fields(request)
     given = _checked_passages(request.context)
     outright = request.context is not None and request.question is None
@@ -139,7 +139,7 @@ def _read(request: Request, messages: list[Message]) -> Reading:
         passages = split_context(request.context)
     else:
         passages = given
-    reading = Reading(
+    parsed = ParsedPrompt(
         _with_passages(messages, passages) if outright else messages,
         passages=passages,
         listed=not isinstance(request.context, str | None),
@@ -147,18 +147,18 @@ def _read(request: Request, messages: list[Message]) -> Reading:
         existing_answer=request.existing_answer,
     )
     if reason := request.unchecked or _obstacle(request, messages, passages):
-        return replace(reading, unchecked=reason)
+        return replace(parsed, unchecked=reason)
     try:
         parts = _parts(request, messages, given)
     except UnsureError as unsure:
-        return replace(reading, unchecked=str(unsure))
+        return replace(parsed, unchecked=str(unsure))
     if request.context is not None:
         parts = replace(parts, passages=passages)
     instructions = f"{parts.system}\n{parts.user}\n{parts.borderline}"
     reason = _objection(parts, instructions, outright)
     follow_up = not reason and bool(parts.history) and leans_on_history(parts.question)
     return replace(
-        reading,
+        parsed,
         unchecked=_FOLLOW_UP if follow_up else reason,
         earlier_questions=_earlier_questions(parts.history) if follow_up else (),
         question=parts.question,

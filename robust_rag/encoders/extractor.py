@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
+from robust_rag.engine import packed
+from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.load import from_pretrained
+from robust_rag.engine.tokens import encodable
 from robust_rag.errors import ModelError
-from robust_rag.model import packed
-from robust_rag.model.language_model import LanguageModel
-from robust_rag.model.load import from_pretrained
-from robust_rag.model.tokens import encodable
 
 _WINDOW = 384
 _OVERLAP = 64

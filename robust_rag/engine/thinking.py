@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from robust_rag.model.tokens import ChatTokenizer, Detokenizer
+from robust_rag.engine.tokens import ChatTokenizer, Detokenizer
 
 
 class ReplyText:

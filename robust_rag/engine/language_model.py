@@ -17,19 +17,19 @@ from transformers import (
     TopPLogitsWarper,
 )
 
+from robust_rag.engine import packed
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.grammar import Grammars, Guide
+from robust_rag.engine.job import Job
+from robust_rag.engine.loop import Loop
+from robust_rag.engine.network import Hook, Network
+from robust_rag.engine.programs import Program
+from robust_rag.engine.scan import Scan
+from robust_rag.engine.sequence import TokenSequence
+from robust_rag.engine.stops import StopFilter
+from robust_rag.engine.thinking import ReplyText
+from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import PromptTooLongError
-from robust_rag.model import packed
-from robust_rag.model.cache import KVCache
-from robust_rag.model.grammar import Grammars, Guide
-from robust_rag.model.job import Job
-from robust_rag.model.loop import Loop
-from robust_rag.model.network import Hook, Network
-from robust_rag.model.programs import Program
-from robust_rag.model.row import Row
-from robust_rag.model.scan import Scan
-from robust_rag.model.stops import StopFilter
-from robust_rag.model.thinking import ReplyText
-from robust_rag.model.tokens import ChatTokenizer
 
 T = TypeVar("T")
 
@@ -96,7 +96,7 @@ class LanguageModel:
                 "holds. Pass fewer or shorter passages."
             )
 
-    def row(
+    def sequence(
         self,
         prompt: Sequence[int],
         max_tokens: int,
@@ -109,15 +109,17 @@ class LanguageModel:
         guide: Guide | None = None,
         on_text: Callable[[str], None] | None = None,
         hint: str = "",
-    ) -> Row:
-        """A row for the loop. What `after` has read of the prompt is not read again. `hint` has
-        words that the reply may repeat, and changes only its speed."""
+    ) -> TokenSequence:
+        """A sequence for the loop. What `after` has read of the prompt is not read again.
+
+        `hint` has words that the reply may repeat, and changes only its speed.
+        """
         self.require_room(prompt)
         sampler = None
         if temperature > 0:
             sampler = torch.Generator()
             sampler.manual_seed(int(torch.randint(2**62, ())) if seed is None else seed)
-        return Row(
+        return TokenSequence(
             prompt,
             max_tokens=min(max_tokens, self.window - len(prompt)),
             cache=_resumed(after, prompt),
@@ -146,13 +148,13 @@ class LanguageModel:
         """Run programs together, and give their results in order."""
         return self.loop.results([Job(program) for program in programs])
 
-    def read(self, prompt: Sequence[int], *, untuned: bool = False) -> KVCache:
+    def prefill(self, prompt: Sequence[int], *, untuned: bool = False) -> KVCache:
         """Read a prompt that others will start with."""
 
         def program() -> Program[KVCache]:
-            row = self.row(prompt, 0, after=KVCache(untuned=untuned))
-            yield [row]
-            return row.cache
+            sequence = self.sequence(prompt, 0, after=KVCache(untuned=untuned))
+            yield [sequence]
+            return sequence.cache
 
         [cache] = self.run([program()])
         return cache

@@ -1,4 +1,4 @@
-"""The one decoding loop. Rows of any number of callers join it, step together and leave."""
+"""The one decoding loop. Sequences of any number of callers join it, step together and leave."""
 
 import threading
 from collections import deque
@@ -7,24 +7,24 @@ from typing import Any, TypeVar
 
 import torch
 
+from robust_rag.engine.job import Job
+from robust_rag.engine.linux import dismiss_workers
+from robust_rag.engine.network import Network, Segment
+from robust_rag.engine.programs import Work
 from robust_rag.errors import BusyError
 from robust_rag.limits import MAX_WAITING_CALLS
-from robust_rag.model.job import Job
-from robust_rag.model.linux import dismiss_workers
-from robust_rag.model.network import Network, Segment
-from robust_rag.model.programs import Work
 
 T = TypeVar("T")
 
 _MAX_JOBS = 48
 _CACHE_BYTES = 1.5e9  # no job joins while the running jobs hold more; on CUDA, a tenth of the card
 _PROMPT_TOKENS = 512  # in a step; bounds activations, and how long a stream waits on a newcomer
-# A step takes as long as reading the weights, however few its tokens. So while other rows decode,
+# A step takes as long as reading the weights, however few its tokens. So while others decode,
 # a CPU reads a prompt in small pieces, and their steps come almost free.
 _TOKENS_PER_THREAD = 64
 _CROWD = 4  # from this many jobs on, pieces are twice the size: large products are more efficient
 _GUESSES = 16  # in a step; past about this many tokens, a step's time grows with them
-_LEAST_GUESSES = 2  # for a row: even in a full step, a right one saves more than a wrong one costs
+_LEAST_GUESSES = 2  # each: even in a full step, a right one saves more than a wrong one costs
 
 
 class Loop:
@@ -124,29 +124,31 @@ class Loop:
                 jobs[0].fail(error)
             return False
         shares = logits.split([segment.logits for _, _, segment in batch])
-        for (job, row, _), share in zip(batch, shares, strict=True):
+        for (job, sequence, _), share in zip(batch, shares, strict=True):
             try:
-                row.advance(share)
+                sequence.advance(share)
             except BaseException as error:
                 job.fail(error)
         return True
 
     def _batch(self, jobs: Sequence[Job[Any]]) -> list[tuple[Job[Any], Work, Segment]]:
-        rows = [(job, row) for job in jobs for row in sorted(job.rows, key=_unread)]
-        decoding = [(job, row) for job, row in rows if row.reply]
+        sequences = [
+            (job, sequence) for job in jobs for sequence in sorted(job.sequences, key=_unread)
+        ]
+        decoding = [(job, sequence) for job, sequence in sequences if sequence.reply]
         guesses = max(_GUESSES // max(len(decoding), 1) - 1, _LEAST_GUESSES)
-        batch = [(job, row, row.next_segment(guesses)) for job, row in decoding]
+        batch = [(job, sequence, sequence.next_segment(guesses)) for job, sequence in decoding]
         size = _PROMPT_TOKENS
-        if self._network.device.type == "cpu" and (decoding or len(rows) > len(jobs)):
+        if self._network.device.type == "cpu" and (decoding or len(sequences) > len(jobs)):
             pieces = _TOKENS_PER_THREAD * (1 + (len(jobs) >= _CROWD))
             size = min(size, pieces * torch.get_num_threads())
         budget = max(size - sum(len(segment.tokens) for _, _, segment in batch), size // 2)
-        for job, row in rows:
-            if not row.reply and (segment := row.next_segment(budget)).tokens:
-                batch.append((job, row, segment))
+        for job, sequence in sequences:
+            if not sequence.reply and (segment := sequence.next_segment(budget)).tokens:
+                batch.append((job, sequence, segment))
                 budget -= len(segment.tokens)
         return batch
 
 
-def _unread(row: Work) -> int:
-    return len(row.prompt) - len(row.cache)
+def _unread(sequence: Work) -> int:
+    return len(sequence.prompt) - len(sequence.cache)

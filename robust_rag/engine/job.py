@@ -6,9 +6,9 @@ from concurrent.futures import Future
 from typing import Generic, TypeVar
 from weakref import WeakSet
 
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.programs import Program, Task, Work
 from robust_rag.errors import CancelledError, ModelError, ReplyTimeoutError
-from robust_rag.model.cache import KVCache
-from robust_rag.model.programs import Program, Task, Work
 
 T = TypeVar("T")
 
@@ -24,12 +24,12 @@ class Job(Generic[T]):
         self._cancelled = False
 
     @property
-    def rows(self) -> list[Work]:
-        return [row for row in self._task.wait if row.finish_reason is None]
+    def sequences(self) -> list[Work]:
+        return [sequence for sequence in self._task.wait if sequence.finish_reason is None]
 
     @property
     def held(self) -> int:
-        """The tokens in its rows' caches, those of finished rows included while it keeps them."""
+        """The tokens in its KV caches, those of finished sequences included while it keeps them."""
         return sum(max(len(cache), cache.expected) for cache in self._caches)
 
     def cancel(self) -> None:
@@ -54,7 +54,7 @@ class Job(Generic[T]):
             self.fail(error)
         if self._task.done:
             self.future.set_result(self._task.result)
-        self._caches.update(row.cache for row in self.rows)
+        self._caches.update(sequence.cache for sequence in self.sequences)
 
     def fail(self, error: BaseException) -> None:
         self._task.close()

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from robust_rag.model import linux
+from robust_rag.engine import linux
 
 _FLOAT16_STEP = 2.0**-24  # its finest: only weights under 1e-5 are rounded, and by half of this
 _USUAL_ROWS = 64

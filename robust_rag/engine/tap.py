@@ -13,7 +13,7 @@ class Tap:
         return hidden
 
     def states(self, end: int | None = None) -> Tensor:  # (time, width)
-        """Up to the position `end`. A row reads guessed tokens too, and takes back the wrong."""
+        """Up to the position `end`. Speculated tokens that proved wrong are left out."""
         starts = list(self._pieces)
         ends = [*starts[1:], end]
         cut = zip(self._pieces.values(), starts, ends, strict=True)

@@ -7,19 +7,19 @@ from torch import Tensor
 from transformers import LogitsProcessorList
 
 from robust_rag.answer import FinishReason
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.grammar import Guide
+from robust_rag.engine.lookup import Lookup
+from robust_rag.engine.network import Hook, Segment
+from robust_rag.engine.stops import StopFilter
+from robust_rag.engine.thinking import ReplyText
 from robust_rag.errors import ModelError
-from robust_rag.model.cache import KVCache
-from robust_rag.model.grammar import Guide
-from robust_rag.model.lookup import Lookup
-from robust_rag.model.network import Hook, Segment
-from robust_rag.model.stops import StopFilter
-from robust_rag.model.thinking import ReplyText
 
 
-class Row:
+class TokenSequence:
     """A prompt and its growing reply. With `max_tokens=0` the prompt is only read.
 
-    Make one with `LanguageModel.row`.
+    Make one with `LanguageModel.sequence`.
     """
 
     def __init__(

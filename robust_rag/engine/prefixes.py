@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from robust_rag.model.cache import KVCache, shared_length
+from robust_rag.engine.cache import KVCache, shared_length
 
 _BYTES = 256e6
 _PREFIXES = 16

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from robust_rag.answer import FinishReason
-from robust_rag.model.cache import KVCache
-from robust_rag.model.network import Hook, Segment
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.network import Hook, Segment
 
 
 class Scan:

@@ -13,8 +13,8 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
+from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import InputError, ModelError
-from robust_rag.model.language_model import LanguageModel
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 

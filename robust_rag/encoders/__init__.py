@@ -1,0 +1,1 @@
+"""Small encoder models that read passages for the check."""

@@ -1,0 +1,1 @@
+"""Grft at inference: what its gate reads, its edit, and the paper's two methods."""
