@@ -60,7 +60,7 @@ def apart(function: Callable[..., object], *arguments: object) -> object:
 
 
 def usual_dtype() -> str:
-    from robust_rag.engine.load import pick_device, pick_dtype
+    from robust_rag.runtime.pretrained import pick_device, pick_dtype
 
     return str(pick_dtype("auto", pick_device("auto"))).removeprefix("torch.")
 

@@ -20,6 +20,8 @@ class Message(TypedDict):
     tool_call_id: NotRequired[str]
     passages: NotRequired[Sequence["Passage"]]
     """In a retriever tool's turn, its content one by one."""
+    native: NotRequired[Any]
+    """The framework's own message, for a wrapped model that needs what we do not read."""
 
 
 class Verdict(StrEnum):
@@ -73,10 +75,13 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class Usage:
-    """Tokens in the caller's prompt and in the reply; the check's own are not counted."""
+    """Tokens in the reply and its prompt, and apart from them those of the check's own calls."""
 
     input_tokens: int = 0
     output_tokens: int = 0
+    check_input_tokens: int = 0
+    """Counted as an API bills them: whole, even where a cache has read them before."""
+    check_output_tokens: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

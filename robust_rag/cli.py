@@ -9,7 +9,14 @@ from typer import Argument, Option, echo
 from typer.core import TyperCommand
 
 from robust_rag.answer import Answer, Passage
-from robust_rag.commands import ContactOption, WikiOption, make_app, run_app
+from robust_rag.commands import (
+    ApiKeyOption,
+    BaseUrlOption,
+    ContactOption,
+    WikiOption,
+    make_app,
+    run_app,
+)
 from robust_rag.errors import InputError
 from robust_rag.evaluate.command import evaluate
 from robust_rag.llm import RobustLLM
@@ -59,6 +66,8 @@ def ask(
         bool, Option("--no-cache", help="Neither reuse nor keep Wikipedia's replies.")
     ] = False,
     model: Annotated[str, Option(help="A Hub id or a folder.")] = DEFAULT_MODEL,
+    base_url: BaseUrlOption = None,
+    api_key: ApiKeyOption = None,
     adapter: Annotated[str, Option(help="Weights: auto, rl, a folder or a Hub id.")] = "auto",
     method: Annotated[Method, Option(help="How the context is checked.")] = Settings.method,
     memory: Annotated[
@@ -67,7 +76,7 @@ def ask(
     false_alarm_rate: Annotated[
         float, Option(help="The share of true contexts that may be flagged.")
     ] = Settings.false_alarm_rate,
-    max_tokens: Annotated[int, Option(help="The limit on the reply.")] = Settings.max_tokens,
+    max_tokens: Annotated[int | None, Option(help="The limit on the reply.")] = Settings.max_tokens,
     as_json: Annotated[bool, Option("--json", help="Print the whole answer as JSON.")] = False,
 ) -> None:
     """Answer a question from passages, an index or Wikipedia, and print the verdict."""
@@ -79,6 +88,8 @@ def ask(
         raise InputError("--contact, --wiki, --full-text and --no-cache go with --wikipedia.")
     llm = RobustLLM(
         model,
+        base_url=base_url,
+        api_key=api_key,
         adapter=adapter,
         method=method,
         use_memory=memory,

@@ -8,6 +8,13 @@ import typer
 
 from robust_rag.errors import RobustRAGError
 
+BaseUrlOption = Annotated[
+    str | None,
+    typer.Option(help="An OpenAI-compatible server, on which --model is the model's name."),
+]
+ApiKeyOption = Annotated[
+    str | None, typer.Option(help="That server's key. OPENAI_API_KEY is read for OpenAI alone.")
+]
 ContactOption = Annotated[
     str | None,
     typer.Option(help="Your e-mail address or URL, for Wikipedia; or set ROBUST_RAG_CONTACT."),

@@ -21,6 +21,10 @@ class ModelError(RobustRAGError):
     """A model cannot be loaded, or is of a kind that cannot be run."""
 
 
+class ServerError(ModelError):
+    """A model's server cannot be reached, refuses a request, or breaks off a reply."""
+
+
 class AdapterError(RobustRAGError):
     """Adapter weights are missing, damaged or made for another model."""
 

@@ -1,4 +1,4 @@
-"""`RobustLLM`: the front on the prompt reader, the judge and the model."""
+"""`RobustLLM`: the front. It takes calls from threads and tasks, and gives each to a `Pipeline`."""
 
 import logging
 import os
@@ -12,33 +12,35 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, fields, replace
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from robust_rag import streams
+from robust_rag import background, streams
 from robust_rag.answer import Answer, Chunk, Message, Passage
+from robust_rag.check.context import StartCheck
 from robust_rag.errors import InputError
+from robust_rag.generators import Generator as TextGenerator
 from robust_rag.journal import digest
 from robust_rag.notices import Notices
+from robust_rag.pipeline import Emit, Parts, Pipeline
 from robust_rag.prompts import read, whole_text
 from robust_rag.prompts.tool_turns import as_text
 from robust_rag.prompts.toolbox import toolbox
 from robust_rag.prompts.turns import checked_messages
+from robust_rag.refining import NoticedAnswers
 from robust_rag.request import Request
 from robust_rag.settings import DEFAULT_MODEL, Adapters, Method, OnConflict, Settings
-
-if TYPE_CHECKING:
-    from robust_rag.engine.job import Job
-    from robust_rag.judge.responder import Responder
 
 log = logging.getLogger(__name__)
 
 _QUICK_TO_READ = 20_000  # characters; a longer prompt is measured before it is parsed
+_GUESSED_WINDOW = 8192
 
 Passages = str | Passage | Sequence[str | Passage]
 
@@ -50,12 +52,16 @@ _previous: ContextVar[Answer | None] = ContextVar("robust_rag_previous", default
 
 
 class RobustLLM:
-    """A local chat model that checks the context of a question before it answers.
+    """A chat model that checks the context of a question before it answers.
 
-    The model loads at first use. Calls from any number of threads and tasks share one batch.
+    Models load at first use. Calls may come from any number of threads and tasks.
 
     Args:
         model: A Hub id, a folder, or a loaded transformers model, which is never moved or cast.
+            With `base_url`, the model's name on that server. Or a `Generator` of your own.
+        base_url: An OpenAI-compatible server's address, such as "http://localhost:11434/v1".
+        api_key: That server's key. `OPENAI_API_KEY` is read for OpenAI's own host alone.
+        max_retries: How often a server is tried again after a failure that may pass.
         adapter: Trained weights: "auto" for any bundled for this model, "rl" for its bundled
             RL weights, a folder, a Hub id, or None. With none, the judge works from the evidence
             that needs no weights. A list, such as ["rl", "auto"], puts the judge's on RL weights.
@@ -65,7 +71,9 @@ class RobustLLM:
         false_alarm_rate: The share of true contexts that may be flagged. More catches more.
         notices: The sentences added to a reply. None leaves verdicts in the `Answer` alone.
         max_tokens: The limit on the model's reply. Notices are not counted.
-        temperature: 0 is greedy. It does not affect the check.
+        temperature: 0 is greedy. It does not affect the check. For this and `max_tokens`, None
+            leaves the setting of a server or a wrapped model.
+        thinking: Let a model that has a thinking switch think before its reply.
         stop: Text that ends the model's reply, and is left out of it.
         timeout: Seconds after which a call fails, not counting the model's loading.
         retriever_tools: The names of an agent's tools whose results are checked as context.
@@ -83,14 +91,18 @@ class RobustLLM:
         self,
         model: Any = DEFAULT_MODEL,
         *,
+        base_url: str | None = None,
+        api_key: Any = None,
+        max_retries: int = Settings.max_retries,
         adapter: Adapters = Settings.adapter,
         method: Method = Settings.method,
         on_conflict: OnConflict = Settings.on_conflict,
         use_memory: bool = Settings.use_memory,
         false_alarm_rate: float = Settings.false_alarm_rate,
         notices: Notices | None = Notices(),  # noqa: B008 (frozen)
-        max_tokens: int = Settings.max_tokens,
-        temperature: float = Settings.temperature,
+        max_tokens: int | None = Settings.max_tokens,
+        temperature: float | None = Settings.temperature,
+        thinking: bool = Settings.thinking,
         stop: str | Sequence[str] | None = None,
         timeout: float | None = None,
         retriever_tools: Sequence[str] = (),
@@ -105,12 +117,13 @@ class RobustLLM:
     ) -> None:
         given = locals()
         self.settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
+        self._remote = None if self.settings.is_local else _remote_generator(self.settings)
         self._loading = threading.Lock()
-        self._loaded: Responder | None = None
+        self._loaded: Parts | None = None
 
     def load(self) -> Self:
         """Fetch and load every model now, and not at first use."""
-        self._responder  # noqa: B018
+        self._parts  # noqa: B018
         return self
 
     def answer(self, question: str, passages: Passages) -> Answer:
@@ -133,15 +146,18 @@ class RobustLLM:
     def run(self, requests: Iterable[Request]) -> list[Answer]:
         """Reply to many prompts together, in order. One bad request fails the whole call."""
         record = self._recorder()
-        batch, jobs = list(requests), []
+        batch, pipelines = list(requests), []
         for number, request in enumerate(batch, 1):
             try:
-                jobs.append(self._job(request))
+                pipelines.append(self._pipeline(request))
             except InputError as error:
                 if len(batch) == 1:
                     raise
                 raise type(error)(f"Item {number} of the batch: {error}") from error
-        answers = list(self._responder.model.loop.results(jobs)) if jobs else []
+        if not pipelines:
+            return []
+        runs = (pipeline.run for pipeline in pipelines)
+        answers = list(background.in_order(runs, self._parts.generator.batch_size))
         for answer in answers:
             record(answer)
         return answers
@@ -162,7 +178,9 @@ class RobustLLM:
 
     async def achat(self, messages: str | Sequence[Message], **request: Any) -> Answer:
         """`chat`, without blocking the event loop. Cancelling the task stops the work."""
-        [answer] = [c.answer async for c in self.astream(messages, **request) if c.answer]
+        call = _request(messages, request)
+        chunks = streams.async_chunks(lambda _: self._start(call), self._recorder())
+        [answer] = [chunk.answer async for chunk in chunks if chunk.answer]
         return answer
 
     @contextmanager
@@ -180,15 +198,25 @@ class RobustLLM:
         model = self.settings.model
         if isinstance(model, str | os.PathLike):
             return str(model)
+        if isinstance(model, TextGenerator):
+            return model.name
         return str(getattr(model, "name_or_path", "") or type(model).__name__)
 
     @property
     def context_window(self) -> int:
-        """The most tokens that a prompt and its reply can have together."""
-        return self._responder.model.window
+        """The most tokens that a prompt and its reply can have together.
+
+        Where a server or a wrapped model does not tell, this is a cautious guess.
+        """
+        return self._parts.generator.window or _GUESSED_WINDOW
 
     def token_ids(self, text: str) -> list[int]:
-        return self._responder.model.tokenizer.encode(text)
+        """For a model in this process."""
+        return self._parts.generator.token_ids(text)
+
+    def count_text(self, text: str) -> int:
+        """The tokens in a text. For a model that runs elsewhere, this is an estimate."""
+        return self._parts.generator.count_text(text)
 
     def count_tokens(
         self, messages: str | Sequence[Message], tools: Sequence[Mapping[str, Any]] = ()
@@ -200,19 +228,17 @@ class RobustLLM:
         prompts = [as_text(turns)]
         if box := toolbox(list(turns), tools, "auto"):
             prompts += [box.picking()[0], *(box.calling(name)[0] for name in box.tools)]
-        return max(len(self._responder.model.tokenizer.prompt(prompt)) for prompt in prompts)
+        return max(map(self._parts.generator.count_tokens, prompts))
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide a reply, as JSON types, for a cache key."""
         settings = self.settings
-        plain = ("method", "on_conflict", "max_tokens", "temperature", "revision")
+        plain = ("method", "on_conflict", "max_tokens", "temperature", "thinking", "revision")
         judging = ("use_memory", "false_alarm_rate")
-        loaded = not isinstance(settings.model, str | os.PathLike)
         return {
             **{name: getattr(settings, name) for name in (*plain, *judging)},
             "reader": str(settings.reader),
-            # A model in memory may have been changed since it was loaded under its name.
-            "model": f"{self.model_name} at {id(settings.model):x}" if loaded else self.model_name,
+            "model": self._model_identity(),
             "adapter": self._adapter_identity,
             "version": version("robust-rag"),
             "notices": settings.notices and asdict(settings.notices),
@@ -234,6 +260,15 @@ class RobustLLM:
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), **vars(self.settings)), ()
 
+    def _model_identity(self) -> Any:
+        model = self.settings.model
+        if self._remote:
+            return self._remote.identity()
+        if isinstance(model, str | os.PathLike):
+            return self.model_name
+        # A model in memory may have been changed since it was loaded under its name.
+        return f"{self.model_name} at {id(model):x}"
+
     @cached_property
     def _adapter_identity(self) -> str:
         """A folder is known by its contents, since training may write to it again."""
@@ -244,27 +279,34 @@ class RobustLLM:
         return digest(names, [file.read_bytes().hex() for file in files])
 
     @property
-    def _responder(self) -> "Responder":
+    def _parts(self) -> Parts:
         with self._loading:
             if self._loaded is None:
-                from robust_rag.judge.responder import Responder  # imports torch
-
-                self._loaded = Responder.load(self.settings)
+                self._loaded = Parts(*self._load(), NoticedAnswers())
             return self._loaded
 
-    def _job(self, request: Request, emit: Callable[[str], None] | None = None) -> "Job[Answer]":
+    def _load(self) -> tuple[TextGenerator, StartCheck | None]:
+        if self._remote:
+            background.run(self._remote.load())
+            if self.settings.method == "plain":
+                return self._remote, None
+        from robust_rag import loading  # imports torch
+
+        if self._remote:
+            return self._remote, loading.load_check(self._remote, self.settings)
+        return loading.load_local(self.settings)
+
+    def _pipeline(self, request: Request, emit: Emit | None = None) -> Pipeline:
         names = ("max_tokens", "temperature", "stop", "timeout", "retriever_tools")
         changes = {name: value for name in names if (value := getattr(request, name)) is not None}
         settings = replace(self.settings, **changes)
         if len(text := whole_text(request)) > _QUICK_TO_READ:
-            self._responder.model.require_room_for(text)
-        reading = read(replace(request, retriever_tools=settings.retriever_tools))
-        return self._responder.job(reading, settings, emit, _previous.get())
+            self._parts.generator.require_room_for(text)
+        parsed = read(replace(request, retriever_tools=settings.retriever_tools))
+        return Pipeline(self._parts, parsed, settings, emit, _previous.get())
 
-    def _start(self, request: Request, emit: Callable[[str], None]) -> "Job[Answer]":
-        job = self._job(request, emit)
-        self._responder.model.loop.submit([job])
-        return job
+    def _start(self, request: Request, emit: Emit | None = None) -> Future[Answer]:
+        return background.submit(self._pipeline(request, emit).run())
 
     def _recorder(self) -> Callable[[Answer], None]:
         """Bound to the captures that are open now, since a stream may be read elsewhere, later."""
@@ -281,6 +323,15 @@ class RobustLLM:
                     log.exception("on_verdict failed.")
 
         return record
+
+
+def _remote_generator(settings: Settings) -> TextGenerator:
+    """It makes no call until it is loaded."""
+    if isinstance(settings.model, TextGenerator):
+        return settings.model
+    from robust_rag.generators.openai import OpenAIGenerator  # the client is slow to import
+
+    return OpenAIGenerator(settings)
 
 
 def _request(messages: str | Sequence[Message], options: dict[str, Any]) -> Request:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,13 +12,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 
+from robust_rag import background
+from robust_rag.adapters import store
 from robust_rag.adapters.pyreft import ReftConfig, reft_config
-from robust_rag.engine.programs import Program
+from robust_rag.adapters.stack import Stack
+from robust_rag.check.context import CHECK_TOKENS
 from robust_rag.errors import InputError
-from robust_rag.judge.inquiry import Inquiry
-from robust_rag.judge.paper import first_edited
-from robust_rag.judge.responder import Responder
-from robust_rag.judge.shared import Shared
+from robust_rag.generators.local import LocalGenerator, load_model_for
+from robust_rag.grft.drafting import GrftModel, first_edited
 from robust_rag.llm import Passages
 from robust_rag.prompts import read
 from robust_rag.request import Request
@@ -79,30 +81,33 @@ class GrftBridge:
     ) -> None:
         if not isinstance(model, PreTrainedModel):
             raise InputError(f"model is a {type(model).__name__}; give a transformers model.")
-        judge = Responder.load(Settings(model, adapter, "grft", tokenizer=tokenizer)).judge
-        assert judge and judge.adapter
-        self._judge, self._adapter = judge, judge.adapter
+        settings = Settings(model, adapter=adapter, method="grft", tokenizer=tokenizer)
+        stack = Stack(settings.adapters)
+        stack.require_judging()
+        self._model = load_model_for(settings)
+        self._grft = GrftModel(store.require_grft(self._model, stack.judging(self._model)))
+        self._generator = LocalGenerator(self._model)
 
     def config(self) -> ReftConfig:
         """A new config with one `GrftIntervention`."""
-        adapter = self._adapter
-        return reft_config(adapter.grft, adapter.config.layer, self._judge.model.model)
+        adapter = self._grft.adapter
+        return reft_config(adapter.grft, adapter.config.layer, self._model.model)
 
     def prepare(self, pairs: Iterable[tuple[str, Passages]]) -> GrftBatch:
         """Draft an answer to each (question, passages) pair, and compute its gate."""
-        model = self._judge.model
-        rows = list(model.run(self._prepare(question, passages) for question, passages in pairs))
-        if not rows:
+        work = [partial(self._prepare, question, passages) for question, passages in pairs]
+        if not work:
             raise InputError("There are no (question, passages) pairs to prepare.")
-        return GrftBatch(rows, model.network.device)
+        rows = list(background.in_order(work, self._generator.batch_size))
+        return GrftBatch(rows, self._model.network.device)
 
-    def _prepare(self, question: str, passages: Passages) -> Program[GrftInput]:
-        judge, model = self._judge, self._judge.model
-        reading = read(Request(question, passages))
-        prompt = model.tokenizer.prompt(reading.messages)
-        model.require_room(prompt)
-        if reading.unchecked or not judge.can_check(prompt):
+    async def _prepare(self, question: str, passages: Passages) -> GrftInput:
+        parsed = read(Request(question, passages))
+        prompt = self._model.tokenizer.prompt(parsed.messages)
+        self._model.require_room(prompt)
+        if parsed.unchecked or len(prompt) + CHECK_TOKENS > self._model.window:
             return GrftInput(prompt, len(prompt) - 1, gate=False)
-        drafted = yield from Inquiry(judge, reading.messages, reading, Shared()).drafted()
-        gate = bool(self._adapter.grft.gate_logit(drafted.features) >= 0)
-        return GrftInput(drafted.tokens, first_edited(self._adapter, drafted), gate)
+        with closing(self._generator.session()) as session:
+            draft = await self._grft.draft(session, parsed.messages, parsed)
+        first = first_edited(draft.tokens, self._grft.adapter.config.positions)
+        return GrftInput(draft.tokens, first, gate=(draft.gate or 0) >= 0.5)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from robust_rag.answer import Answer
-from robust_rag.errors import InputError
+from robust_rag.errors import AdapterError, InputError
+from robust_rag.generators import Generator
 from robust_rag.notices import Notices
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -23,14 +24,18 @@ class Settings:
     """The fields are the arguments of `RobustLLM`, which says what each means."""
 
     model: Any = DEFAULT_MODEL
+    base_url: str | None = field(default=None, repr=False)  # may hold a password
+    api_key: Any = field(default=None, repr=False)
+    max_retries: int = 2
     adapter: Adapters = "auto"
     method: Method = "robust"
     on_conflict: OnConflict = "both"
     use_memory: bool = True
     false_alarm_rate: float = 0.05
     notices: Notices | None = field(default_factory=Notices)
-    max_tokens: int = 512
-    temperature: float = 0.0
+    max_tokens: int | None = 512
+    temperature: float | None = 0.0
+    thinking: bool = False
     stop: str | Sequence[str] | None = None
     timeout: float | None = None
     retriever_tools: Sequence[str] = ()
@@ -67,11 +72,19 @@ class Settings:
         rate = self.false_alarm_rate
         self._require("false_alarm_rate", _finite(rate) and 0 <= rate <= 0.5, "0 to 0.5")
         self._require("notices", isinstance(self.notices, Notices | None), "a Notices or None")
-        whole = type(self.max_tokens) is int
-        self._require("max_tokens", whole and self.max_tokens > 0, "a whole number from 1")
         self._require(
-            "temperature", _finite(self.temperature) and self.temperature >= 0, "a number from 0"
+            "max_tokens",
+            self.max_tokens is None or (type(self.max_tokens) is int and self.max_tokens > 0),
+            "a whole number from 1, or None",
         )
+        self._require(
+            "temperature",
+            self.temperature is None or (_finite(self.temperature) and self.temperature >= 0),
+            "a number from 0, or None",
+        )
+        self._require("thinking", isinstance(self.thinking, bool), "True or False")
+        whole = type(self.max_retries) is int
+        self._require("max_retries", whole and self.max_retries >= 0, "a whole number from 0")
         self._require(
             "timeout",
             self.timeout is None or (_finite(self.timeout) and self.timeout > 0),
@@ -91,6 +104,13 @@ class Settings:
         )
         plain = callable(self.on_verdict) and not inspect.iscoroutinefunction(self.on_verdict)
         self._require("on_verdict", plain or self.on_verdict is None, "a plain function, or None")
+        if not self.is_local:
+            self._refuse_what_needs_the_weights()
+
+    @property
+    def is_local(self) -> bool:
+        """Whether our own engine runs the model."""
+        return self.base_url is None and not isinstance(self.model, Generator)
 
     @property
     def adapters(self) -> tuple[Any, ...]:
@@ -101,6 +121,22 @@ class Settings:
     @property
     def stops(self) -> tuple[str, ...]:
         return (self.stop,) if isinstance(self.stop, str) else tuple(self.stop or ())
+
+    def _refuse_what_needs_the_weights(self) -> None:
+        if self.method in ("grft", "grft-requery"):
+            raise AdapterError(
+                f"method={self.method!r} edits the model's hidden states, which a server or a "
+                "wrapped model does not give us. Use method='robust', or run the model in process."
+            )
+        if named := [name for name in self.adapters if name != "auto"]:
+            raise AdapterError(
+                f"The adapter {os.fspath(named[0])!r} needs the model's weights in this process, "
+                "and this model runs elsewhere. To serve RL weights, merge them into the model "
+                "with `python -m robust_rag.train merge`."
+            )
+        for name in ("tokenizer", "revision", "model_kwargs"):
+            if getattr(self, name) is not None:
+                raise InputError(f"{name} is for a model in this process, not one run elsewhere.")
 
     def _require(self, name: str, holds: bool, wanted: str) -> None:
         if not holds:

@@ -1,37 +1,30 @@
-"""Hand a job's text from the decoding thread to a reader, and stop the job if the reader leaves."""
+"""Hand a request's text to its caller piece by piece, and stop the request if the caller leaves."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Protocol
 
+from robust_rag import background
 from robust_rag.answer import Answer, Chunk
 
-
-class Running(Protocol):
-    future: Future[Answer]
-
-    def cancel(self) -> None: ...
-
-
-Start = Callable[[Callable[[str], None]], Running]
-"""Starts a job that sends its text, piece by piece, to the function given."""
+Start = Callable[[Callable[[str], None]], Future[Answer]]
+"""Starts a request that sends its text to the function given."""
 
 
 def chunks(start: Start, record: Callable[[Answer], None]) -> Generator[Chunk, None, None]:
     pieces: SimpleQueue[str | None] = SimpleQueue()
-    job = start(pieces.put)
-    job.future.add_done_callback(lambda _: pieces.put(None))
+    answer = start(pieces.put)
+    answer.add_done_callback(lambda _: pieces.put(None))
     try:
         while (piece := pieces.get()) is not None:
             if piece:
                 yield Chunk(piece)
-        record(job.future.result())
-        yield Chunk("", job.future.result())
+        record(answer.result())
+        yield Chunk("", answer.result())
     finally:
-        job.cancel()
+        answer.cancel()
 
 
 async def async_chunks(
@@ -41,22 +34,23 @@ async def async_chunks(
     pieces: asyncio.Queue[str | None] = asyncio.Queue()
 
     def put(piece: str | None) -> None:
-        with suppress(RuntimeError):  # the reader's event loop has closed
+        with suppress(RuntimeError):  # the caller's event loop has closed
             loop.call_soon_threadsafe(pieces.put_nowait, piece)
 
-    started: Future[Running] = Future()
+    started: Future[Future[Answer]] = Future()
 
-    def begin() -> Running:  # on another thread, since it may load the model
+    def begin() -> Future[Answer]:  # on another thread, since it may load the model
+        background.caller_loop.set(loop)
         started.set_result(start(put))
         return started.result()
 
     try:
-        job = await asyncio.to_thread(begin)
-        job.future.add_done_callback(lambda _: put(None))
+        answer = await asyncio.to_thread(begin)
+        answer.add_done_callback(lambda _: put(None))
         while (piece := await pieces.get()) is not None:
             if piece:
                 yield Chunk(piece)
-        record(job.future.result())
-        yield Chunk("", job.future.result())
+        record(answer.result())
+        yield Chunk("", answer.result())
     finally:
         started.add_done_callback(lambda done: done.result().cancel())

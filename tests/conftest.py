@@ -1,19 +1,20 @@
 """`tiny_llm` runs a random model, and `scripted_llm` replies by rule (see scripted.py)."""
 
 import json
-from functools import cache
 
 import pytest
 import torch
-from scripted import OPEN, ScriptedNetwork, ScriptedReader
+from scripted import OPEN, ScriptedExtractor, ScriptedGenerator, ScriptedNetwork
 from tiny import bag_of_words, tiny_adapter, tiny_calibration, tiny_model, tiny_tokenizer
 
 from robust_rag import RobustLLM
 from robust_rag.adapters import store
+from robust_rag.check import calibration
 from robust_rag.data.knowledge import Prober
 from robust_rag.engine import language_model
 from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.prompts import read
+from robust_rag.train.general import LEVELS
 from robust_rag.train.recipe import Recipe
 
 torch.set_num_threads(1)  # tiny tensors gain nothing from more
@@ -24,19 +25,21 @@ def private_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache" / name)
 
 
-@cache
-def _general():
-    return store.JudgeConfig(**tiny_adapter(tiny_model()).config.model_dump(exclude={"kind"}))
+def general_with(**heads):
+    """For every level of evidence."""
+    full = tiny_calibration(**heads)
+    others = [full.model_copy(update={"needs": level, "stops_early": True}) for level in LEVELS]
+    return calibration.General(recipe={}, calibrations=[full, *others])
 
 
 @pytest.fixture(autouse=True)
-def scripted_reader(request, monkeypatch):
-    """In place of the real reader, and of the general calibration that was made with it."""
+def scripted_extractor(request, monkeypatch):
+    """In place of the real extractor, and of the general calibrations that were made with it."""
     if request.node.get_closest_marker("real_model"):
         return
-    for module in ("judge.responder", "evaluate.trial", "train.judge"):
-        monkeypatch.setattr(f"robust_rag.{module}.Reader", ScriptedReader)
-    monkeypatch.setattr(store, "general", _general)
+    for module in ("loading", "evaluate.trial", "train.evidence"):
+        monkeypatch.setattr(f"robust_rag.{module}.AnswerExtractor", ScriptedExtractor)
+    monkeypatch.setattr(calibration, "general", general_with)
 
 
 @pytest.fixture
@@ -109,18 +112,29 @@ def tiny_llm(tmp_path_factory):
 def scripted_llm(tmp_path_factory, monkeypatch):
     """Makes a RobustLLM that reaches every verdict. Its `prompts` lists what the model was sent."""
 
-    def make(*, window=8192, heads=None, **settings):
+    def make(*, window=8192, heads=None, capabilities=calibration.EVERYTHING, **settings):
+        if settings.get("method", "").startswith("grft"):
+            return with_grft(window, **settings)
+        generator = ScriptedGenerator(capabilities, window)
+        with monkeypatch.context() as patch:
+            patch.setattr(calibration, "general", lambda: general_with(**heads or {}))
+            llm = RobustLLM(generator, **settings).load()
+        llm.prompts, llm.calls = generator.prompts, generator.calls
+        return llm
+
+    def with_grft(window, **settings):
+        """Grft reads and edits hidden states, so it needs the engine."""
         model, folder = tiny_model(window=window), tmp_path_factory.mktemp("adapter")
         adapter = tiny_adapter(model)
         adapter.grft.gate.weight[0, OPEN] = 100
-        config = adapter.config.model_copy(update={"judge": tiny_calibration(**heads or {})})
-        store.save(store.Adapter(config, adapter.grft), "", folder)
+        adapter.grft.gate.bias += settings.pop("gate_bias", 0)
+        store.save(adapter, "", folder)
         network = ScriptedNetwork(ChatTokenizer(tiny_tokenizer()))
         network.config = model.config
         llm = RobustLLM(model, adapter=folder, tokenizer=tiny_tokenizer(), **settings)
         with monkeypatch.context() as patch:
             patch.setattr(language_model, "Network", lambda *_: network)
-            assert llm.context_window == window  # loads the model
+            llm.load()
         llm.prompts = network.prompts
         return llm
 

@@ -1,17 +1,23 @@
-"""A stand-in for the network that replies by rule, under the real loop, judge and wording.
+"""Stand-ins that reply by rule: a generator, an answer extractor, and for Grft a network.
 
 Questions are "What is the capital of X?". A passage answers with "Y is the capital of X" or
 "The capital of X is Y". The model knows the capitals in KNOWN and guesses "Guessville" otherwise.
-It overlooks "Y has become the capital of X", which the reader does not. "Ours" is a local matter.
+It overlooks "Y has become the capital of X", which the extractor does not. "Ours" is private.
 """
 
+import asyncio
 import re
 
+import numpy as np
 import torch
 from tiny import DEPTH, WIDTH
 
-from robust_rag.encoders.extractor import Span
-from robust_rag.judge import protocol
+from robust_rag.check.calibration import EVERYTHING
+from robust_rag.check.evidence import Span
+from robust_rag.errors import PromptTooLongError
+from robust_rag.generators import Completion, Generator, Purpose, Session
+from robust_rag.grft import markers
+from robust_rag.stops import StopFilter
 
 KNOWN = {"France": "Paris", "Japan": "Tokyo", "Peru": "Lima", "Ours": "Headquarters"}
 OPEN = 0  # the coordinate of the hidden state that the scripted gate reads
@@ -32,7 +38,7 @@ def _reply(prompt, edited):
     answer = stated or known or "Guessville"
     if edited:
         recalled = known or "Guessville"
-        return protocol.contradictory(recalled, stated) if stated else protocol.unhelpful(recalled)
+        return markers.contradictory(recalled, stated) if stated else markers.unhelpful(recalled)
     if opening.endswith('"'):
         return f'{answer}"'
     if opening == "A:":  # the second closed-book wording, which agrees only with firm memory
@@ -42,7 +48,71 @@ def _reply(prompt, edited):
     return f" I recall {answer}." if opening == "Answer:" else f"It is {answer}."
 
 
-class ScriptedReader:
+def as_text(messages, prefill=""):
+    return "".join(f"{m['role']}\n{m['content']}\n" for m in messages) + f"assistant\n{prefill}"
+
+
+class ScriptedGenerator(Generator):
+    """One character is one token."""
+
+    name = "scripted"
+
+    def __init__(self, capabilities=EVERYTHING, window=8192):
+        self.capabilities, self.window = capabilities, window
+        self.calls = []
+        self.prompts = []
+        """The same calls as text."""
+
+    def write(self, prompt):
+        text = as_text(prompt.messages, prompt.prefill)
+        if self.capabilities.prefill or prompt.purpose is Purpose.REPLY:
+            return _reply(text, edited=False)
+        if prompt.purpose is Purpose.SHORT_ANSWER:
+            return re.findall(r"Reply: It is (\w+)", text)[-1]
+        return _reply(text + ("A:" if "few words" in text else "Answer:"), edited=False).strip()
+
+    async def stream(self, prompt):
+        assert self.capabilities.prefill or not prompt.prefill
+        assert self.capabilities.logprobs or not prompt.logprobs
+        size = self.validate(prompt)
+        self.calls.append(prompt)
+        self.prompts.append(as_text(prompt.messages, prompt.prefill))
+        whole = self.write(prompt)
+        written, stops, text = whole[: prompt.max_tokens], StopFilter(prompt.stop), ""
+        for count, character in enumerate(written, 1):
+            await asyncio.sleep(0)
+            if piece := stops.feed(character, last=count == len(written)):
+                text += piece
+                yield piece
+        ending = "stop" if stops.stopped or written == whole else "length"
+        logprobs = [0.0] * (len(text) + 1) if prompt.logprobs else ()
+        yield Completion(text, ending, logprobs, input_tokens=size, output_tokens=len(text) + 1)
+
+    def validate(self, prompt):
+        size = self.count_tokens(prompt.messages) + len(prompt.prefill)
+        if size >= self.window:
+            raise PromptTooLongError(f"The prompt has {size} tokens.")
+        return size
+
+    def count_tokens(self, messages):
+        return len(as_text(messages)) + 2 * len(messages) + 1
+
+    def count_text(self, text):
+        return len(self.token_ids(text))
+
+    def token_ids(self, text):
+        return list(text.encode(errors="replace"))
+
+    def session(self):
+        return ScriptedSession(self)
+
+
+class ScriptedSession(Session):
+    async def score(self, prompt, text):
+        return -10.0
+
+
+class ScriptedExtractor:
     width = 2
 
     def __init__(self, *_):
@@ -61,7 +131,7 @@ class ScriptedReader:
         return Span(0, passage.split()[0], -2.0 if "seat" in passage else -6.0, -1.0)
 
     def encode(self, question):
-        return torch.tensor([float("Ours" in question), len(question) / 50])
+        return np.array([float("Ours" in question), len(question) / 50], dtype=np.float32)
 
 
 class ScriptedNetwork:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from test_llm import CONFLICT, FALSE, FROM_MEMORY, IRRELEVANT, QUESTION, TRUE, UNKNOWN
 
 from robust_rag import Notices, Passage
-from robust_rag.adapters.calibration import Linear
+from robust_rag.check.calibration import Linear
 from robust_rag.check.matching import agree, same, sentence_at
 from robust_rag.errors import AdapterError
 

@@ -7,12 +7,10 @@ from hypothesis import strategies as st
 from tiny import FAMILIES, generate, tiny_model, tiny_tokenizer
 from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
-from robust_rag.engine import packed
 from robust_rag.engine.fingerprint import Fingerprint
 from robust_rag.engine.job import Job
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.engine.load import load_model, pick_device, pick_dtype
-from robust_rag.engine.stops import StopFilter
 from robust_rag.engine.tokens import ChatTokenizer, Detokenizer
 from robust_rag.errors import (
     CancelledError,
@@ -21,6 +19,8 @@ from robust_rag.errors import (
     PromptTooLongError,
     ReplyTimeoutError,
 )
+from robust_rag.runtime import packed
+from robust_rag.stops import StopFilter
 
 quick = settings(derandomize=True, deadline=None, max_examples=100)
 TOKENIZER = ChatTokenizer(tiny_tokenizer())

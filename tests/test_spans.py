@@ -5,9 +5,9 @@ from tokenizers import processors
 from transformers import AutoConfig, AutoModelForQuestionAnswering
 
 from robust_rag.encoders.extractor import Reader
-from robust_rag.engine import packed
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import ModelError
+from robust_rag.runtime import packed
 
 
 @pytest.fixture

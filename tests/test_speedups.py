@@ -15,14 +15,14 @@ from hypothesis import strategies as st
 from tiny import FAMILIES, generate, tiny_model, tiny_tokenizer
 
 from robust_rag import Request, RobustLLM
-from robust_rag.engine import packed
 from robust_rag.engine.cache import KVCache
 from robust_rag.engine.language_model import LanguageModel
-from robust_rag.engine.linux import dismiss_workers
 from robust_rag.engine.load import load_model
 from robust_rag.engine.lookup import Lookup
 from robust_rag.engine.network import Network, Segment
 from robust_rag.engine.tap import Tap
+from robust_rag.runtime import packed
+from robust_rag.runtime.linux import dismiss_workers
 
 QUESTION = "What is the capital of France?"
 
@@ -232,7 +232,7 @@ def test_a_forked_worker_does_not_wait_on_its_parents_threads():
     script = (
         "import os, signal, torch; torch.set_num_threads(2); torch.ones(10**6).exp()\n"
         "if os.fork(): os._exit(bool(os.wait()[1]))\n"
-        "from robust_rag.engine.linux import dismiss_workers; signal.alarm(20); dismiss_workers()"
+        "from robust_rag.runtime.linux import dismiss_workers; signal.alarm(20); dismiss_workers()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -9,9 +9,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from robust_rag.adapters import store
-from robust_rag.adapters.calibration import Calibration, Cuts, Linear, Probe
+from robust_rag.check.calibration import Calibration, Linear, Probe, Thresholds
 from robust_rag.engine.fingerprint import Fingerprint
-from robust_rag.judge import draft
+from robust_rag.grft import drafting
 
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
@@ -82,8 +82,10 @@ def tiny_adapter(model, *, gate_open=False):
         layer=1,
         rank=2,
         positions=5,
-        calibration=store.GateInputs(state_features=draft.STATES, scalar_features=draft.SCALARS),
-        judge=tiny_calibration(silent=Linear(bias=-5, weights={})),
+        calibration=store.GateInputs(
+            state_features=drafting.STATES, scalar_features=drafting.SCALARS
+        ),
+        judge=tiny_calibration(no_answer=Linear(bias=-5, weights={})),
         recipe={},
     )
     grft = store.blank_grft(config).requires_grad_(False)
@@ -93,19 +95,24 @@ def tiny_adapter(model, *, gate_open=False):
 
 
 def tiny_calibration(**changes):
-    """Heads that each go by one plain sign. Memory is firm where its two wordings agree."""
+    """Heads that each go by one plain feature. Memory is firm where its two wordings agree."""
     heads = {
-        "answers": Linear(bias=0, weights={"margin": 1}),
-        "silent": Linear(bias=0, weights={"surest_passage": -1}),
-        "recalled": Linear(bias=-2, weights={"wordings_agree": 4, "local": -9}),
-        "conflict": Linear(bias=0, weights={"recalled": 1}),
-        "right": Linear(bias=-1, weights={"in_context": 2, "votes": 1, "memory_recalled": 0.5}),
-        "right_alone": Linear(bias=-1, weights={"in_context": 2, "votes": 1}),
+        "passage_answers": Linear(bias=0, weights={"margin": 1}),
+        "no_answer": Linear(bias=0, weights={"best_passage_logit": -1}),
+        "memory_correct": Linear(bias=-2, weights={"wordings_agree": 4, "private": -9}),
+        "conflict": Linear(bias=0, weights={"memory_correct_logit": 1}),
+        "answer_correct": Linear(
+            bias=-1, weights={"in_context": 2, "votes": 1, "memory_correct_logit": 0.5}
+        ),
+        "answer_correct_without_memory": Linear(bias=-1, weights={"in_context": 2, "votes": 1}),
     }
     cuts = {0: 99, 0.05: 0, 0.3: -3}
-    curve = [Cuts(rate=r, silent=max(c, 0), dispute=max(c, 0), conflict=c) for r, c in cuts.items()]
-    local = Probe(bias=-9, weights=[18, 0])
-    return Calibration(reader="scripted", heads=heads | changes, local=local, curve=curve)
+    curve = [
+        Thresholds(rate=r, no_answer=max(c, 0), dispute=max(c, 0), conflict=c)
+        for r, c in cuts.items()
+    ]
+    private = Probe(bias=-9, weights=[18, 0])
+    return Calibration(reader="scripted", heads=heads | changes, private=private, curve=curve)
 
 
 def bag_of_words(texts):

@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 from huggingface_hub import snapshot_download
 from pydantic import BaseModel, Field, ValidationError
 
+from robust_rag.adapters.migration import calibration_from_format_2
 from robust_rag.engine.fingerprint import Fingerprint
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import AdapterError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONFIG_FILE = "robust_rag_config.json"
 CARD_FILE = "README.md"
 
@@ -94,6 +95,11 @@ def read_config(folder: Path, kind: type[Config]) -> Config:
             f"{path} has format version {found}, and this robust-rag reads up to "
             f"{FORMAT_VERSION}. Upgrade robust-rag."
         )
+    if found == 2 and fields.get("judge"):
+        try:
+            fields["judge"] = calibration_from_format_2(fields["judge"])
+        except (AttributeError, KeyError, TypeError) as error:
+            raise AdapterError(f"{path} is damaged: its judge is not a calibration.") from error
     try:
         return kind.model_validate(fields)
     except ValidationError as error:

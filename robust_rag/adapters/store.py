@@ -8,18 +8,16 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from robust_rag.adapters.calibration import Calibration
 from robust_rag.adapters.folder import CONFIG_FILE, BaseConfig, read_config
 from robust_rag.adapters.grft import Grft
 from robust_rag.adapters.weights import fill_module, save_module
+from robust_rag.check.calibration import Calibration
 from robust_rag.engine.fingerprint import Fingerprint
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import AdapterError
 
 WEIGHTS_FILE = "grft.safetensors"
 BUNDLED = Path(__file__).parent / "bundled"
-GENERAL = "any-model"
-"""The bundled folder whose calibration serves a model that has no weights of its own."""
 KINDS = ("grft", "judge")
 _FORMAT_1_HEADS = ("unhelpful.", "firm.")  # the judge's calibration has taken over their work
 
@@ -117,18 +115,12 @@ def _bundled_for(model: LanguageModel) -> Iterator[tuple[Path, BaseConfig]]:
     fingerprint = Fingerprint.of(model.model)
     for folder in sorted(path.parent for path in BUNDLED.glob(f"*/{CONFIG_FILE}")):
         config = read_config(folder, BaseConfig)
-        if folder.name != GENERAL and config.fingerprint.matches(fingerprint):
+        if config.fingerprint.matches(fingerprint):
             yield folder, config
 
 
-def general() -> JudgeConfig:
-    return read_config(BUNDLED / GENERAL, JudgeConfig)
-
-
-def judging(weights: Weights | None) -> tuple[Adapter | None, Calibration]:
-    """What the method "robust" runs on: the weights' own calibration, or else the general one."""
-    own = config_of(weights).judge if weights else None
-    return weights if isinstance(weights, Adapter) else None, own or general().judge
+def own_calibration(weights: Weights | None) -> Calibration | None:
+    return config_of(weights).judge if weights else None
 
 
 def require_grft(model: LanguageModel, weights: Weights | None) -> Adapter:

@@ -5,19 +5,19 @@ answer every known question rightly by construction. A model is *mistaken* about
 question if it gives the same wrong answer every time.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import compress
 
 import pooch
 
+from robust_rag import background
+from robust_rag.answer import Message
 from robust_rag.check.matching import gives, mentions, polarity
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Knowledge
-from robust_rag.engine.cache import KVCache
-from robust_rag.engine.fingerprint import Fingerprint
-from robust_rag.engine.language_model import LanguageModel
-from robust_rag.engine.programs import Program
+from robust_rag.generators import Generator, Prompt, Purpose
 from robust_rag.journal import Journal, digest
 from robust_rag.progress import track
 
@@ -53,10 +53,9 @@ class Prober:
     Outcomes are kept in the user's cache folder, as hashes and never as text.
     """
 
-    def __init__(self, model: LanguageModel) -> None:
-        self._model = model
-        self._fingerprint = digest(asdict(Fingerprint.of(model.model)))
-        self._prefixes: dict[_Try, KVCache] = {}
+    def __init__(self, generator: Generator) -> None:
+        self._generator = generator
+        self._identity = digest(generator.identity(), generator.capabilities.prefill)
 
     def sorted_as(self, knowledge: Knowledge, records: Sequence[Record]) -> Iterator[Record]:
         sorters = {"known": self.known, "unknown": self.unknown, "mistaken": self.mistaken}
@@ -77,7 +76,7 @@ class Prober:
     def mistaken(self, records: Sequence[Record]) -> Iterator[Record]:
         for chunk in self._at_first(records, right=False):
             tries = list(map(asdict, _TRIES))
-            keys = [digest(self._fingerprint, tries, r.question, r.answers) for r in chunk]
+            keys = [digest(self._identity, tries, r.question, r.answers) for r in chunk]
             yield from compress(chunk, self._outcomes(keys, chunk, self._is_mistaken))
 
     def _at_first(self, records: Sequence[Record], *, right: bool) -> Iterator[Sequence[Record]]:
@@ -85,49 +84,46 @@ class Prober:
             yield from _chunks(self._keep(chunk, _TRIES[0], right=right), _SMALL_CHUNK)
 
     def _keep(self, records: Sequence[Record], attempt: _Try, *, right: bool) -> list[Record]:
-        def is_right(record: Record) -> Program[bool]:
-            return _is_right((yield from self._ask(record.question, attempt)), record)
+        async def is_right(record: Record) -> bool:
+            return _is_right(await self._ask(record.question, attempt), record)
 
-        keys = [
-            digest(self._fingerprint, asdict(attempt), self._prompt(attempt, r.question), r.answers)
-            for r in records
-        ]
+        keys = [digest(self._identity, asdict(attempt), r.question, r.answers) for r in records]
         outcomes = self._outcomes(keys, records, is_right)
         return list(compress(records, (outcome == right for outcome in outcomes)))
 
-    def _is_mistaken(self, record: Record) -> Program[bool]:
+    async def _is_mistaken(self, record: Record) -> bool:
         replies: list[str] = []
         for attempt in _TRIES:
-            replies.append(reply := (yield from self._ask(record.question, attempt)))
+            replies.append(reply := await self._ask(record.question, attempt))
             if _is_right(reply, record) or not _repeats(reply, replies[0], record):
                 return False
         return True
 
     def _outcomes(
-        self, keys: list[str], records: Sequence[Record], test: Callable[[Record], Program[bool]]
+        self, keys: list[str], records: Sequence[Record], test: Callable[[Record], Awaitable[bool]]
     ) -> list[bool]:
         with Journal(pooch.os_cache("robust-rag") / "probes.sqlite") as journal:
             todo = [i for i, key in enumerate(keys) if journal.get(key) is None]
-            if todo and not self._prefixes:
-                self._prefixes = {t: self._model.prefill(self._prompt(t, "")) for t in _TRIES}
-            results = self._model.run(test(records[i]) for i in todo)
+            tests = (partial(test, records[i]) for i in todo)
+            results = background.in_order(tests, self._generator.batch_size)
             for i, result in zip(
                 todo, track(results, "Probing", len(todo), keep=False), strict=True
             ):
                 journal.put(keys[i], result)
             return [journal.get(key) for key in keys]
 
-    def _prompt(self, attempt: _Try, question: str) -> list[int]:
-        return self._model.tokenizer.prompt(
-            [{"role": "user", "content": attempt.template.format(question=question)}],
-            thinking=False,
-        ) + self._model.tokenizer.encode(attempt.opening)
+    def _prompt(self, attempt: _Try, question: str) -> Prompt:
+        messages = [Message(role="user", content=attempt.template.format(question=question))]
+        prompt = Prompt(messages, Purpose.CLOSED_BOOK, temperature=0.0)
+        if not self._generator.capabilities.prefill:  # the model may answer in a sentence
+            return replace(prompt, max_tokens=_TRIES[-1].max_tokens, stop=["\n"])
+        return replace(
+            prompt, prefill=attempt.opening, max_tokens=attempt.max_tokens, stop=[attempt.stop]
+        )
 
-    def _ask(self, question: str, attempt: _Try) -> Program[str]:
-        prompt, prefix = self._prompt(attempt, question), self._prefixes[attempt]
-        row = self._model.sequence(prompt, attempt.max_tokens, after=prefix, stop=[attempt.stop])
-        yield [row]
-        return row.text
+    async def _ask(self, question: str, attempt: _Try) -> str:
+        prompt = replace(self._prompt(attempt, question), shared_start=self._prompt(attempt, ""))
+        return (await self._generator.complete(prompt)).text
 
 
 def _is_right(reply: str, record: Record) -> bool:

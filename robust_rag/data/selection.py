@@ -7,7 +7,7 @@ from itertools import islice
 from robust_rag.check.matching import mentions
 from robust_rag.data.knowledge import Prober
 from robust_rag.data.record import Record, Split
-from robust_rag.engine.language_model import LanguageModel
+from robust_rag.generators import Generator
 from robust_rag.journal import digest
 
 
@@ -33,7 +33,7 @@ def in_order(records: Sequence[Record], splits: Sequence[Split]) -> list[Record]
 
 
 def select(
-    model: LanguageModel,
+    generator: Generator,
     records: Sequence[Record],
     split: Split,
     *,
@@ -41,7 +41,7 @@ def select(
     max_unknown: int,
 ) -> Selection:
     """Questions to train or calibrate on."""
-    prober, chosen = Prober(model), list(filter(usable, in_order(records, [split])))
+    prober, chosen = Prober(generator), list(filter(usable, in_order(records, [split])))
     return Selection(
         known=list(islice(prober.known(chosen), max_known)),
         unknown=list(islice(prober.unknown(chosen), max_unknown)),

@@ -8,17 +8,16 @@ answer.
 import os
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
-from robust_rag.engine import packed
-from robust_rag.engine.language_model import LanguageModel
-from robust_rag.engine.load import from_pretrained
-from robust_rag.engine.tokens import encodable
+from robust_rag.check.evidence import Span, Vector
 from robust_rag.errors import ModelError
+from robust_rag.runtime import packed
+from robust_rag.runtime.pretrained import from_pretrained
+from robust_rag.text import encodable
 
 _WINDOW = 384
 _OVERLAP = 64
@@ -27,23 +26,12 @@ _ANSWER_TOKENS = 16
 _NOTHING = -20.0
 
 
-@dataclass(frozen=True)
-class Span:
-    """A passage's best candidate for the answer."""
-
-    start: int
-    text: str
-    margin: float
-    """Its logit over that of there being no answer."""
-    logprob: float
-    """Among the passage's candidates."""
-
-
-class Reader:
-    def __init__(self, name: str | os.PathLike[str], beside: LanguageModel) -> None:
-        # Beside a model in bfloat16, a reader in float32 would take as long as the model does.
-        device, halved = beside.network.device, beside.model.dtype == torch.bfloat16
-        dtype = torch.bfloat16 if halved else torch.float32
+class AnswerExtractor:
+    def __init__(
+        self, name: str | os.PathLike[str], device: torch.device, dtype: torch.dtype
+    ) -> None:
+        """It runs in float32, unless `dtype` is bfloat16."""
+        dtype = dtype if dtype == torch.bfloat16 else torch.float32
         options = {"trust_remote_code": False}
         placement = {
             "device_map": device,
@@ -64,12 +52,12 @@ class Reader:
         return max(found, key=lambda span: span.margin, default=Span(0, "", _NOTHING, _NOTHING))
 
     @torch.no_grad()
-    def encode(self, question: str) -> Tensor:  # (width)
+    def encode(self, question: str) -> Vector:  # (width)
         """The question alone, as the mean of its states half-way up the reader."""
         tokens = self._lead + self._question(question) + self._end
         output = self._model.base_model(**self._inputs(tokens), output_hidden_states=True)
         states = output.hidden_states[len(output.hidden_states) // 2]
-        return states[0, : len(tokens)].float().mean(0).cpu()
+        return states[0, : len(tokens)].float().mean(0).cpu().numpy()
 
     def _question(self, question: str) -> list[int]:
         """Written as the reader's training questions were, since users type them any way."""

@@ -1,6 +1,5 @@
 """A program on its way through the loop, as its caller holds it."""
 
-import time
 import traceback
 from concurrent.futures import Future
 from typing import Generic, TypeVar
@@ -8,24 +7,27 @@ from weakref import WeakSet
 
 from robust_rag.engine.cache import KVCache
 from robust_rag.engine.programs import Program, Task, Work
-from robust_rag.errors import CancelledError, ModelError, ReplyTimeoutError
+from robust_rag.errors import CancelledError, ModelError
 
 T = TypeVar("T")
 
 
 class Job(Generic[T]):
-    def __init__(self, program: Program[T], timeout: float | None = None) -> None:
+    def __init__(self, program: Program[T]) -> None:
         self.future: Future[T] = Future()
         self.future.set_running_or_notify_cancel()
         self._caches: WeakSet[KVCache] = WeakSet()
         self._task = Task(program)
-        self._timeout = timeout
-        self._started = time.monotonic()
         self._cancelled = False
 
     @property
     def sequences(self) -> list[Work]:
         return [sequence for sequence in self._task.wait if sequence.finish_reason is None]
+
+    @property
+    def idle(self) -> bool:
+        """Whether it has nothing to do until its caller gives it more."""
+        return False
 
     @property
     def held(self) -> int:
@@ -37,13 +39,9 @@ class Job(Generic[T]):
         self._cancelled = True
 
     def check(self) -> None:
-        """Fail if cancelled or out of time."""
+        """Fail if cancelled."""
         if self._cancelled:
             self.fail(CancelledError("The call was cancelled."))
-        elif self._timeout is not None and time.monotonic() - self._started > self._timeout:
-            self.fail(
-                ReplyTimeoutError(f"No complete reply within the timeout, {self._timeout} s.")
-            )
 
     def resume(self) -> None:
         if self.future.done():

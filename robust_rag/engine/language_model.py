@@ -17,7 +17,6 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from robust_rag.engine import packed
 from robust_rag.engine.cache import KVCache
 from robust_rag.engine.grammar import Grammars, Guide
 from robust_rag.engine.job import Job
@@ -26,10 +25,11 @@ from robust_rag.engine.network import Hook, Network
 from robust_rag.engine.programs import Program
 from robust_rag.engine.scan import Scan
 from robust_rag.engine.sequence import TokenSequence
-from robust_rag.engine.stops import StopFilter
 from robust_rag.engine.thinking import ReplyText
 from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import PromptTooLongError
+from robust_rag.runtime import packed
+from robust_rag.stops import StopFilter
 
 T = TypeVar("T")
 

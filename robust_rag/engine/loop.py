@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import torch
 
 from robust_rag.engine.job import Job
-from robust_rag.engine.linux import dismiss_workers
 from robust_rag.engine.network import Network, Segment
 from robust_rag.engine.programs import Work
 from robust_rag.errors import BusyError
 from robust_rag.limits import MAX_WAITING_CALLS
+from robust_rag.runtime.linux import dismiss_workers
 
 T = TypeVar("T")
 
@@ -35,6 +35,9 @@ class Loop:
         self._lock = threading.Lock()
         self._waiting: deque[deque[Job[Any]]] = deque()  # by call
         self._working = False
+        self._woken = threading.Event()
+        self.tokens_read = 0
+        """How many tokens have gone through the model, less the speculated ones that were wrong."""
         device, room = network.device, _CACHE_BYTES
         if device.type == "cuda":
             room = torch.cuda.get_device_properties(device).total_memory / 10
@@ -54,6 +57,11 @@ class Loop:
             if not self._working:
                 threading.Thread(target=self._work, name="robust-rag", daemon=False).start()
                 self._working = True
+        self.wake()
+
+    def wake(self) -> None:
+        """Say that an idle job has work, or has been cancelled."""
+        self._woken.set()
 
     def results(self, jobs: Sequence[Job[T]]) -> Iterator[T]:
         """Run the jobs and give their results in order. An error, or leaving, cancels the rest."""
@@ -69,6 +77,7 @@ class Loop:
     def _work(self) -> None:
         running: list[Job[Any]] = []
         while True:
+            self._woken.clear()
             with self._lock:
                 if not self._waiting and not running:
                     self._working = False
@@ -83,10 +92,13 @@ class Loop:
                 newcomer.check()
                 newcomer.resume()
                 running += [] if newcomer.future.done() else [newcomer]
-            self._step(running)
+            if running and all(job.idle for job in running):
+                self._woken.wait()
+            else:
+                self._step(running)
 
     def _drop_stopped(self, calls: Sequence[deque[Job[Any]]]) -> None:
-        """A call's jobs are cancelled or time out in order, so only its first are looked at."""
+        """A call's jobs are cancelled in order, so only its first are looked at."""
         for jobs in calls:
             while jobs:
                 jobs[0].check()
@@ -124,9 +136,11 @@ class Loop:
                 jobs[0].fail(error)
             return False
         shares = logits.split([segment.logits for _, _, segment in batch])
-        for (job, sequence, _), share in zip(batch, shares, strict=True):
+        for (job, sequence, segment), share in zip(batch, shares, strict=True):
+            before = len(sequence.cache) - len(segment.tokens)
             try:
                 sequence.advance(share)
+                self.tokens_read += len(sequence.cache) - before
             except BaseException as error:
                 job.fail(error)
         return True

@@ -16,10 +16,10 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, PreTrainedModel
 
-from robust_rag.engine import packed
 from robust_rag.engine.attention import Layout, attend
 from robust_rag.engine.cache import KVCache
 from robust_rag.errors import ModelError
+from robust_rag.runtime import packed
 
 Hook = Callable[[Tensor, int], Tensor]
 """Maps a layer's output (time, width), and the position of its first token, to a new output."""

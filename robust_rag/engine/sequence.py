@@ -11,9 +11,9 @@ from robust_rag.engine.cache import KVCache
 from robust_rag.engine.grammar import Guide
 from robust_rag.engine.lookup import Lookup
 from robust_rag.engine.network import Hook, Segment
-from robust_rag.engine.stops import StopFilter
 from robust_rag.engine.thinking import ReplyText
 from robust_rag.errors import ModelError
+from robust_rag.stops import StopFilter
 
 
 class TokenSequence:

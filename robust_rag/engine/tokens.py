@@ -11,6 +11,7 @@ from transformers import PreTrainedTokenizerBase
 
 from robust_rag.answer import Message
 from robust_rag.errors import InputError
+from robust_rag.text import encodable
 
 _TRANSCRIPT = (
     "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n{% endfor %}Assistant:"
@@ -103,11 +104,6 @@ class ChatTokenizer:
                 **options,
             )
         return list(tokens)
-
-
-def encodable(text: str) -> str:
-    """Without the lone surrogates that PDF extraction and cut JSON leave."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _alternating(messages: Sequence[Message]) -> list[Message]:

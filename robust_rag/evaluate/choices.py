@@ -1,5 +1,6 @@
 """The methods by name, and the weights that each is given. This module is quick to import."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,8 @@ NAMES = (*UNTRAINED, *TUNED, *GATES, *RL)
 NONE = "none"
 """In place of weights: "robust" as it runs on a model that has none."""
 DEFAULT = "plain,grft,grft-requery,robust"
+ON_A_SERVER = ("plain", "closed-book", "system-prompt", "icl", "robust")
+"""The others need the model's logits, its hidden states or its weights, or else prefill."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,15 @@ def parse(text: str, adapter: str = "auto") -> list[Choice]:
         return f"{name} ({shown})" if rivals else name
 
     return [Choice(name, weights, label(name, weights)) for name, weights in pairs]
+
+
+def require_servable(chosen: Sequence[Choice]) -> None:
+    for choice in chosen:
+        if choice.name not in ON_A_SERVER or choice.weights not in (None, "auto", NONE):
+            raise InputError(
+                f"The method {choice.label} needs the model in this process. On a server, use "
+                f"{', '.join(ON_A_SERVER)}, with no weights."
+            )
 
 
 def _pair(item: str, adapter: str) -> tuple[str, str | None]:

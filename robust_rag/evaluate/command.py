@@ -5,22 +5,25 @@ from typing import Annotated, Literal
 
 from typer import Option, echo
 
-from robust_rag.commands import ContactOption, WikiOption
+from robust_rag.commands import ApiKeyOption, BaseUrlOption, ContactOption, WikiOption
 from robust_rag.data.scenario import Scenario
 from robust_rag.errors import InputError
 from robust_rag.evaluate import choices, plan
 from robust_rag.evaluate.prompts import PromptName
 from robust_rag.retrieval.hits import DEFAULT_EMBEDDER, Retriever
-from robust_rag.settings import DEFAULT_MODEL
+from robust_rag.settings import DEFAULT_MODEL, Settings
 
 
 def evaluate(
     data: Annotated[str, Option(help="A data set's name, or a question file.")],
     out: Annotated[Path, Option(help="The results folder. Run again with it to resume.")],
     methods: Annotated[
-        str,
-        Option(help=f"With commas, each as NAME or NAME=WEIGHTS: {', '.join(choices.NAMES)}."),
-    ] = choices.DEFAULT,
+        str | None,
+        Option(
+            help=f"With commas, each as NAME or NAME=WEIGHTS; by default {choices.DEFAULT}, or on "
+            f"a server plain,robust: {', '.join(choices.NAMES)}."
+        ),
+    ] = None,
     scenarios: Annotated[
         str | None,
         Option(
@@ -39,6 +42,8 @@ def evaluate(
     contact: ContactOption = None,
     wiki: WikiOption = None,
     model: Annotated[str, Option(help="A Hub id or a folder.")] = DEFAULT_MODEL,
+    base_url: BaseUrlOption = None,
+    api_key: ApiKeyOption = None,
     adapter: Annotated[str, Option(help="Weights for the Grft methods and robust.")] = "auto",
     revision: Annotated[str | None, Option(help="The model's branch, tag or commit.")] = None,
     device: Annotated[str, Option(help="auto, cpu, cuda and so on.")] = "auto",
@@ -55,6 +60,14 @@ def evaluate(
         raise InputError("Give --index or --wikipedia, not both.")
     if not wikipedia and (contact or wiki):
         raise InputError("--contact and --wiki go with --wikipedia.")
+    chosen = choices.parse(methods or ("robust" if base_url else choices.DEFAULT), adapter)
+    settings = Settings(model, base_url=base_url, api_key=api_key, revision=revision)
+    server = None
+    if not settings.is_local:
+        from robust_rag.generators.openai import OpenAIGenerator  # the client is slow to import
+
+        choices.require_servable(chosen)
+        server = OpenAIGenerator(settings)
     retriever: Retriever | None = None
     distractors = "the data's own passages"
     if index:
@@ -68,10 +81,11 @@ def evaluate(
         retriever, distractors = Wikipedia(contact, wiki=wiki or "en"), "Wikipedia's search"
     wanted = plan.Plan(
         data=data,
-        methods=choices.parse(methods, adapter),
+        methods=chosen,
         scenarios=plan.scenarios(scenarios, n),
         split=split,
         model=model,
+        on_server=server is not None,
         revision=revision,
         device=device,
         dtype=dtype,
@@ -83,5 +97,5 @@ def evaluate(
     )
     from robust_rag.evaluate.evaluation import run  # imports torch
 
-    if report := run(wanted, out, retriever):
+    if report := run(wanted, out, retriever, server):
         echo(f"{report}\nThe tables, every prediction and the plots are in {out}.")

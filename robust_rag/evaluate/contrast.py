@@ -6,10 +6,13 @@ from functools import partial
 from torch import Tensor
 from torch.special import entr
 
+from robust_rag.answer import Message
+from robust_rag.check.short_answers import DRAFT_TOKENS, STOPS
 from robust_rag.engine.programs import Program
-from robust_rag.engine.stops import StopFilter
 from robust_rag.engine.tokens import Detokenizer
-from robust_rag.evaluate.trial import SHORT_STOPS, SHORT_TOKENS, Said, Trial
+from robust_rag.evaluate.trial import Said, Trial
+from robust_rag.generators.local import LocalSession
+from robust_rag.stops import StopFilter
 
 Mix = Callable[[Tensor, Tensor], Tensor]  # (context, memory) to scores, each (vocabulary)
 
@@ -26,18 +29,29 @@ def ck_plug(context: Tensor, memory: Tensor, a: float = 0.75) -> Tensor:
     return context
 
 
-def reply(mix: Mix, trial: Trial) -> Program[Said]:
-    text = yield from _decode(mix, trial, trial.max_tokens, (), "")
-    return Said(text, partial(_decode, mix, trial, SHORT_TOKENS, SHORT_STOPS))
+async def reply(mix: Mix, trial: Trial) -> Said:
+    session = trial.session
+    assert isinstance(session, LocalSession)
+
+    async def write(max_tokens: int, stop: Sequence[str], lead: str) -> str:
+        turns = (trial.messages, trial.closed_book)
+        return await session.run(_decode(mix, session, turns, max_tokens, stop, lead))
+
+    return Said(await write(trial.max_tokens, (), ""), partial(write, DRAFT_TOKENS, STOPS))
 
 
 def _decode(
-    mix: Mix, trial: Trial, max_tokens: int, stop: Sequence[str], lead: str
+    mix: Mix,
+    session: LocalSession,
+    turns: Sequence[Sequence[Message]],
+    max_tokens: int,
+    stop: Sequence[str],
+    lead: str,
 ) -> Program[str]:
-    model, tokenizer = trial.model, trial.model.tokenizer
-    turns = (trial.messages, trial.closed_book)
-    prompts = [tokenizer.prompt(each) + tokenizer.encode(lead) for each in turns]
-    scans = [model.scan(prompt, after=trial.shared.longest(prompt)) for prompt in prompts]
+    model = session.generator.model
+    tokenizer = model.tokenizer
+    prompts = [tokenizer.prompt(each, thinking=False) + tokenizer.encode(lead) for each in turns]
+    scans = [model.scan(prompt, after=session.context) for prompt in prompts]
     stops, detokenizer = StopFilter((*stop, *tokenizer.turn_ends)), Detokenizer(tokenizer)
     text = ""
     for left in reversed(range(min(max_tokens, model.window - len(prompts[0])))):
@@ -50,7 +64,7 @@ def _decode(
             break
         for scan in scans:
             scan.append(token)
-    trial.keep(*(scan.cache for scan in scans))
+    session.context = scans[0].cache
     return text
 
 

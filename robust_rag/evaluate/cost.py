@@ -6,12 +6,14 @@ alone and one at a time, with only its fixed instructions already read.
 
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
+from robust_rag import background
 from robust_rag.data.cases import Case
-from robust_rag.engine.programs import Program
 from robust_rag.evaluate.predictions import Runner
-from robust_rag.evaluate.trial import Method, Said
+from robust_rag.evaluate.trial import Method
+from robust_rag.generators.local import LocalGenerator
 from robust_rag.journal import digest
 from robust_rag.progress import track
 
@@ -20,7 +22,10 @@ from robust_rag.progress import track
 class Cost:
     seconds: float
     tokens: int
-    """Every token that went through the model, read or written, checks included."""
+    """Every token that went through the model, read or written, checks included.
+
+    On a server, every token that is billed.
+    """
 
 
 def sample(cases: Sequence[Case], n: int) -> list[Case]:
@@ -52,16 +57,15 @@ def _key(runner: Runner, methods: Sequence[Method], case: Case) -> str:
 
 
 def _cost(runner: Runner, method: Method, case: Case) -> Cost:
-    method.bench.forget()
-    started = time.perf_counter()
-    [tokens] = method.bench.model.run([_counted(method.reply(runner.trial(method.bench, case)))])
-    return Cost(time.perf_counter() - started, tokens)
+    method.bench.closed_book.clear()
+    generator = method.bench.generator
 
+    async def answer() -> int:
+        with closing(runner.trial(method.bench, case)) as trial:
+            await method.reply(trial)
+        return sum(own.input_tokens + own.output_tokens for own in trial.session.completions)
 
-def _counted(program: Program[Said]) -> Program[int]:
-    total = 0
-    for rows in program:
-        before = sum(len(row.cache) for row in rows)
-        yield rows
-        total += sum(len(row.cache) for row in rows) - before
-    return total
+    loop = generator.model.loop if isinstance(generator, LocalGenerator) else None
+    before, started = loop.tokens_read if loop else 0, time.perf_counter()
+    billed = background.run(answer())
+    return Cost(time.perf_counter() - started, loop.tokens_read - before if loop else billed)

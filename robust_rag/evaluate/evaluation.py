@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
+
+from robust_rag import background
 from robust_rag.data import sources
 from robust_rag.data.cases import Case, CaseBuilder
 from robust_rag.data.record import Record
@@ -14,20 +17,24 @@ from robust_rag.evaluate.plan import Plan
 from robust_rag.evaluate.predictions import Runner
 from robust_rag.evaluate.processes import Team
 from robust_rag.evaluate.questions import eligible
-from robust_rag.evaluate.trial import Method
+from robust_rag.evaluate.trial import Bench, Method
+from robust_rag.generators import Generator
+from robust_rag.generators.local import LocalGenerator
 from robust_rag.journal import Journal
 from robust_rag.retrieval.dense import Encoder
 from robust_rag.retrieval.hits import Retriever
+from robust_rag.runtime.pretrained import pick_dtype
 
 
-def run(plan: Plan, out: Path, retriever: Retriever | None = None) -> str | None:
+def run(
+    plan: Plan, out: Path, retriever: Retriever | None = None, server: Generator | None = None
+) -> str | None:
     """Returns the Markdown report, in the first process alone."""
     outputs.require_ours(out)
     records = sources.load(plan.data)
     paths = methods.locate(plan.methods)
     with Team(plan.device) as team, Journal(out / outputs.CACHE) as journal:
-        model = load_model(plan.model, device=team.device, dtype=plan.dtype, revision=plan.revision)
-        lineup = methods.load(model, plan.methods, paths)
+        lineup = methods.load(_bench(plan, team.device, server), plan.methods, paths)
         encoder = Encoder(plan.embedder)
         cases = team.from_first(lambda: _cases(plan, records, lineup, encoder, retriever))
 
@@ -51,6 +58,16 @@ def run(plan: Plan, out: Path, retriever: Retriever | None = None) -> str | None
         return outputs.write(out, plan, lineup, outcomes, costs, closeness(kept, encoder))
 
 
+def _bench(plan: Plan, device: torch.device, server: Generator | None) -> Bench:
+    if server:
+        background.run(server.load())
+        return Bench(server, device, pick_dtype(plan.dtype, device))
+    model = load_model(
+        plan.model, device=device, dtype=plan.dtype, revision=plan.revision, fixed_date=True
+    )
+    return Bench.local(LocalGenerator(model))
+
+
 def _cases(
     plan: Plan,
     records: Sequence[Record],
@@ -62,7 +79,7 @@ def _cases(
     trained_on += [name for m in lineup for name in m.calibrated_on]
     questions, seen = eligible(plan.data, records, plan.split, list(dict.fromkeys(trained_on)))
     cases = held_out.cases(
-        lineup[0].bench.model,
+        lineup[0].bench.generator,
         questions,
         CaseBuilder(records, encoder, 0, retriever),
         held_out.Seen(seen, encoder),

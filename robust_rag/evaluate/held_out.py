@@ -11,7 +11,7 @@ from robust_rag.data.knowledge import Prober
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import FIVE, SHORT_FORM, Scenario
 from robust_rag.data.selection import usable
-from robust_rag.engine.language_model import LanguageModel
+from robust_rag.generators import Generator
 from robust_rag.retrieval.dense import Encoder, Vectors, nearest
 
 _PARAPHRASE = 0.8  # the cosine from which two questions with one answer count as the same
@@ -45,14 +45,14 @@ class Seen:
 
 
 def cases(
-    model: LanguageModel,
+    generator: Generator,
     records: Sequence[Record],
     builder: CaseBuilder,
     seen: Seen,
     wanted: Mapping[Scenario, int],
 ) -> list[Case]:
     """The first cases of each scenario, up to the number wanted."""
-    prober, fit = Prober(model), list(filter(usable, records))
+    prober, fit = Prober(generator), list(filter(usable, records))
 
     def suits(record: Record, scenario: Scenario) -> bool:
         """What can be told without probing, which is slow."""

@@ -1,7 +1,7 @@
 """Make methods ready to run: load their weights, and share what they have in common."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -9,17 +9,22 @@ from typing import Any
 from robust_rag.adapters import folder, store, tuned
 from robust_rag.adapters.folder import BaseConfig
 from robust_rag.adapters.stack import names_bundled_rl
-from robust_rag.engine.fingerprint import Fingerprint
+from robust_rag.check import calibration, short_answers
+from robust_rag.check.context import ContextCheck, Drafter, StartCheck
+from robust_rag.check.verdict import decide
 from robust_rag.engine.language_model import LanguageModel
-from robust_rag.engine.programs import Program
 from robust_rag.errors import AdapterError
 from robust_rag.evaluate import choices, contrast, prompting
 from robust_rag.evaluate.choices import Choice
+from robust_rag.evaluate.reuse import ReusingGrft
 from robust_rag.evaluate.trial import Bench, Method, Said, Trial
+from robust_rag.generators import Generator, Prompt
+from robust_rag.generators.local import LocalGenerator
+from robust_rag.grft.paper import PaperCheck
 from robust_rag.journal import digest
-from robust_rag.judge.inquiry import Judge
-from robust_rag.judge.responder import Responder
+from robust_rag.pipeline import Parts, Pipeline
 from robust_rag.prompts import read
+from robust_rag.refining import NoticedAnswers
 from robust_rag.settings import Settings
 
 RATES = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3)
@@ -27,9 +32,14 @@ RATES = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3)
 _PUBLIC = [name for name, gate in choices.GATES.items() if gate == "supervised"]
 _DECISIVE = (
     "adapters/grft",
-    "adapters/calibration",
-    "judge/*",
-    "model/*",
+    "check/*",
+    "encoders/*",
+    "engine/*",
+    "generators/*",
+    "grft/*",
+    "notices",
+    "pipeline",
+    "sentences",
     "prompts/*",
     "evaluate/contrast",
     "evaluate/methods",
@@ -37,7 +47,6 @@ _DECISIVE = (
     "evaluate/prompt*",
     "evaluate/trial",
 )
-_PREFIXES = {"system-prompt": prompting.SYSTEM, "icl": prompting.EXAMPLES}
 
 
 def locate(chosen: Sequence[Choice]) -> dict[str, Path]:
@@ -65,12 +74,17 @@ def locate(chosen: Sequence[Choice]) -> dict[str, Path]:
     return paths
 
 
-def load(model: LanguageModel, chosen: Sequence[Choice], paths: dict[str, Path]) -> list[Method]:
-    bench = Bench(model)
+def load(bench: Bench, chosen: Sequence[Choice], paths: dict[str, Path]) -> list[Method]:
+    @cache
+    def grft_weights(model: LanguageModel, path: Path | None) -> store.Weights | None:
+        return store.for_model(model, store.load_any(path) if path else None)
 
     def one(choice: Choice) -> Method:
         if choice.weights is None:
             return untrained(choice.name, bench)
+        if not isinstance(bench.generator, LocalGenerator):
+            return of_judge(bench, None)  # the only method with weights that a server can run
+        model = bench.generator.model
         path = paths.get(choice.weights)
         if choice.name in choices.RL:
             path = path or store.bundled_rl(model)
@@ -83,9 +97,7 @@ def load(model: LanguageModel, chosen: Sequence[Choice], paths: dict[str, Path])
             config = folder.read_config(path, tuned.TunedConfig)
             method = of_tuned(tuned.load(path, model), config, config.weights_sha256)
             return replace(method, parameters=tuned.count_parameters(path))
-        weights = None
-        if choice.weights != choices.NONE:
-            weights = store.for_model(model, store.load_any(path) if path else None)
+        weights = None if choice.weights == choices.NONE else grft_weights(model, path)
         if choice.name == "robust":
             return of_judge(bench, weights)
         return of_grft(choice.name, bench, store.require_grft(model, weights))
@@ -94,10 +106,8 @@ def load(model: LanguageModel, chosen: Sequence[Choice], paths: dict[str, Path])
 
 
 def untrained(name: str, bench: Bench) -> Method:
-    if name in _PREFIXES:
-        bench.expect(_PREFIXES[name])
-    replies: dict[str, Callable[[Trial], Program[Said]]] = {
-        "plain": partial(_product, Responder(bench.model, None), "plain"),
+    replies: dict[str, Callable[[Trial], Awaitable[Said]]] = {
+        "plain": partial(_product, None, "plain"),
         "closed-book": prompting.closed_book,
         "system-prompt": prompting.system_prompt,
         "icl": prompting.in_context,
@@ -106,63 +116,67 @@ def untrained(name: str, bench: Bench) -> Method:
         "cad": partial(contrast.reply, contrast.cad),
         "ck-plug": partial(contrast.reply, contrast.ck_plug),
     }
-    identity = _identity(bench.model, name)
+    identity = _identity(bench.generator, name)
     return Method(name=name, label=name, bench=bench, reply=replies[name], identity=identity)
 
 
 def of_grft(name: str, bench: Bench, adapter: store.Adapter) -> Method:
-    model, grft, config = bench.model, adapter.grft, adapter.config
-    responder = Responder(model, Judge(model, adapter, recaller=bench.recaller))
+    grft, config = adapter.grft, adapter.config
+    start_check = partial(PaperCheck, ReusingGrft(adapter))
     used = [grft.basis, grft.target, *([] if name == "grft-no-gate" else [grft.gate])]
     weights = [tensor.flatten().tolist() for tensor in grft.state_dict().values()]
     return Method(
         name=name,
         label=name,
         bench=bench,
-        reply=partial(_product, responder, name if name in _PUBLIC else "grft"),
-        identity=_identity(model, name, config.layer, config.positions, weights),
+        reply=partial(_product, start_check, name if name in _PUBLIC else "grft"),
+        identity=_identity(bench.generator, name, config.layer, config.positions, weights),
         config=config,
         parameters=sum(p.numel() for part in used for p in part.parameters()),
     )
 
 
 def of_judge(bench: Bench, weights: store.Weights | None) -> Method:
-    model, (adapter, calibration) = bench.model, store.judging(weights)
-    judge = Judge(model, adapter, calibration, bench.reader(calibration.reader), bench.recaller)
-    probes = (calibration.local, *calibration.gates.values())
-    sizes = [len(h.weights) for h in calibration.heads.values()] + [len(p.weights) for p in probes]
+    generator, general = bench.generator, calibration.general()
+    own = store.own_calibration(weights)
+    chosen = own or general.best_for(generator.capabilities)
+    drafter: Drafter = short_answers.draft
+    if isinstance(weights, store.Adapter):
+        drafter = ReusingGrft(weights).draft
+    start_check = partial(ContextCheck, chosen, bench.extractor(chosen.reader), drafter)
+    probes = (chosen.private, *chosen.gates.values())
+    sizes = [len(h.weights) for h in chosen.heads.values()] + [len(p.weights) for p in probes]
     config = store.config_of(weights) if weights else None
-    own = config and config.judge
     return Method(
         name="robust",
         label="robust",
         bench=bench,
-        reply=partial(_product, Responder(model, judge), "robust"),
+        reply=partial(_product, start_check, "robust"),
         identity=_identity(
-            model, "robust", calibration.model_dump(), config and config.model_dump()
+            generator, "robust", chosen.model_dump(), config and config.model_dump()
         ),
         config=config,
-        calibrated_on=(config if config and own else store.general()).recipe.get("judge_data", ()),
+        calibrated_on=(config if config and own else general).recipe.get("judge_data", ()),
         parameters=sum(sizes) + len(sizes),
     )
 
 
 def of_tuned(model: LanguageModel, config: BaseConfig, weights: object) -> Method:
     """`weights` is any JSON value that tells these weights from others."""
-    kind = config.kind
-    identity = _identity(model, kind, weights)
+    kind, generator = config.kind, LocalGenerator(model)
+    identity = _identity(generator, kind, weights)
     return Method(
         name=kind,
         label=kind,
-        bench=Bench(model),
-        reply=prompting.spoken_verdict,
+        bench=Bench.local(generator),
+        reply=prompting.stated_verdict,
         identity=identity,
         config=config,
     )
 
 
 def of_rl(model: LanguageModel, config: BaseConfig, weights: object) -> Method:
-    reply = partial(_product, Responder(model, None), "plain")
+    reply = partial(_product, None, "plain")
     return replace(of_tuned(model, config, weights), name="rl", label="rl", reply=reply)
 
 
@@ -175,21 +189,23 @@ def _under_judge(rl: Method, weights: store.Weights | None) -> Method:
     )
 
 
-def _product(responder: Responder, method: Any, trial: Trial) -> Program[Said]:
+async def _product(start_check: StartCheck | None, method: Any, trial: Trial) -> Said:
     """Through the very code that answers a call to `RobustLLM`."""
-    call = responder.call(read(trial.request), shared=trial.shared)
-    answer = yield from call.answer(Settings(method=method, max_tokens=trial.max_tokens))
-    finish = partial(trial.finish, trial.model.tokenizer.prompt(trial.messages))
+    parts = Parts(trial.session.generator, start_check, NoticedAnswers())
+    settings = Settings(method=method, max_tokens=trial.max_tokens)
+    pipeline = Pipeline(parts, read(trial.request), settings)
+    answer = await pipeline.answer(trial.session)
+    finish = partial(trial.finish, Prompt(trial.messages))
     verdict = None if method == "plain" else answer.verdict
     said = Said(answer.text, finish, answer.short_answer, verdict, answer.gate, answer.confidence)
-    if not (call.inquiry and call.weighing):
+    if not (scores := pipeline.scores):
         return said
-    return replace(said, verdicts={str(rate): call.inquiry.again(rate).verdict for rate in RATES})
+    verdicts = {str(rate): decide(scores, pipeline.parsed, rate).verdict for rate in RATES}
+    return replace(said, verdicts=verdicts)
 
 
-def _identity(model: LanguageModel, *more: object) -> str:
-    weights = asdict(Fingerprint.of(model.model))
-    return digest(_source(), model.name, weights, str(model.model.dtype), more)
+def _identity(generator: Generator, *more: object) -> str:
+    return digest(_source(), generator.name, generator.identity(), more)
 
 
 @cache

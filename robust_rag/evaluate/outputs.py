@@ -47,11 +47,12 @@ def write(
         "by_what_is_right": measures.by_what_is_right(outcomes),
         "by_false_passages": measures.by_false_passages(outcomes),
     }
-    model = methods[0].bench.model
-    dtype = str(model.model.dtype).removeprefix("torch.")
+    bench = methods[0].bench
+    dtype = str(bench.dtype).removeprefix("torch.")
+    where = "on a server" if plan.on_server else f"in {dtype}"
     results = {
         "version": version("robust-rag"),
-        "plan": asdict(plan) | {"dtype": dtype, "device": model.network.device.type},
+        "plan": asdict(plan) | {"dtype": dtype, "device": bench.device.type},
         "scores": scores,
         **splits,
         "confidence": assessed,
@@ -62,8 +63,8 @@ def write(
     empty = [s.heading for s in plan.scenarios if s not in scores["right"]["plain"]]
     parts = [
         f"# {plan.model} on {plan.data}",
-        f"Percent, with 95% intervals. Greedy replies of up to {plan.max_tokens} tokens, in "
-        f"{dtype}, to the {plan.prompt} prompt. Distracting passages come from {plan.distractors}.",
+        f"Percent, with 95% intervals. Greedy replies of up to {plan.max_tokens} tokens, "
+        f"{where}, to the {plan.prompt} prompt. Distracting passages come from {plan.distractors}.",
         empty and f"No question fits these scenarios: {'; '.join(empty)}.",
         report.score_tables(scores, 2),
         *(

@@ -21,6 +21,8 @@ class Plan:
     """With the most cases of each."""
     split: Split
     model: str
+    on_server: bool
+    """Its address and key are kept out of the plan, which goes into the results."""
     revision: str | None
     device: str
     dtype: str

@@ -1,5 +1,6 @@
 """Run methods on cases, in one batch, keeping each result as it arrives."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future
@@ -7,19 +8,17 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from queue import SimpleQueue
 
+from robust_rag import background
 from robust_rag.answer import Verdict
 from robust_rag.check.matching import gives, polarity
+from robust_rag.check.short_answers import DRAFT_OPENING, SHORTEN, shorten, tidy
 from robust_rag.data.cases import Case
 from robust_rag.data.record import Record
-from robust_rag.engine.job import Job
-from robust_rag.engine.programs import Program
 from robust_rag.errors import PromptTooLongError
 from robust_rag.evaluate.prompts import PromptName
 from robust_rag.evaluate.trial import Bench, Method, Said, Trial
+from robust_rag.generators import Prompt, Session
 from robust_rag.journal import Journal, digest
-from robust_rag.judge.draft import OPENING
-from robust_rag.judge.memory import SHORTEN
-from robust_rag.judge.protocol import tidy
 from robust_rag.progress import track
 
 log = logging.getLogger(__name__)
@@ -100,48 +99,62 @@ class Runner:
     ) -> Generator[_Result, None, None]:
         """Each prediction as soon as it is made: a whole batch of cases can take half an hour."""
         arrivals: SimpleQueue[_Result | Future[None]] = SimpleQueue()
-        jobs = [Job(self._predict(bench, case, new, arrivals.put)) for case, new in todo]
-        for job in jobs:
-            job.future.add_done_callback(arrivals.put)
-        bench.model.loop.submit(jobs)
-        try:
-            for _ in jobs:
-                while not isinstance(arrival := arrivals.get(), Future):
-                    yield arrival
-                arrival.result()  # raises the job's error, if it had one
-        finally:
-            for job in jobs:
-                job.cancel()
 
-    def _predict(
-        self, bench: Bench, case: Case, methods: dict[str, Method], give: Callable[[_Result], None]
-    ) -> Program[None]:
-        trial = self.trial(bench, case)
-        for key, method in methods.items():
+        async def predict_all() -> None:
+            waiting = iter(todo)
+
+            async def worker() -> None:
+                for case, methods in waiting:
+                    await self._predict(bench, case, methods, arrivals.put)
+
+            workers = [asyncio.create_task(worker()) for _ in range(bench.generator.batch_size)]
             try:
-                said = yield from method.reply(trial)
-                committed = yield from commit(said, case.record)
-                judged = said.verdict, said.gate, said.confidence, said.verdicts
-                give((key, asdict(Prediction(said.text, committed, *judged))))
-            except PromptTooLongError:
-                give((key, "too long"))
-            trial.release()
+                await asyncio.gather(*workers)
+            finally:
+                for task in workers:
+                    task.cancel()
+
+        running = background.submit(predict_all())
+        running.add_done_callback(arrivals.put)
+        try:
+            while not isinstance(arrival := arrivals.get(), Future):
+                yield arrival
+            arrival.result()  # raises the error, if there was one
+        finally:
+            running.cancel()
+
+    async def _predict(
+        self, bench: Bench, case: Case, methods: dict[str, Method], give: Callable[[_Result], None]
+    ) -> None:
+        with closing(self.trial(bench, case)) as trial:
+            for key, method in methods.items():
+                try:
+                    said = await method.reply(trial)
+                    committed = await commit(said, case.record, trial.session)
+                    judged = said.verdict, said.gate, said.confidence, said.verdicts
+                    give((key, asdict(Prediction(said.text, committed, *judged))))
+                except PromptTooLongError:
+                    give((key, "too long"))
 
 
-def commit(said: Said, record: Record) -> Program[str]:
+async def commit(said: Said, record: Record, session: Session) -> str:
     """The method's own short answer, or else one found the way that `RobustLLM` finds its own.
 
     That is a drafted answer if the reply bears it out, and otherwise the reply boiled down.
     """
     if said.verdict is Verdict.UNANSWERABLE:
         return ""
-    lead = said.text.rstrip(". \n")
+    lead, prefills = said.text.rstrip(". \n"), session.generator.capabilities.prefill
     if record.yes_or_no:
         stated = polarity(said.short_answer or "") or polarity(said.text)
-        return stated or polarity((yield from said.finish(lead + _DECIDE))) or ""
+        if not stated and prefills:
+            stated = polarity(await said.finish(lead + _DECIDE))
+        return stated or ""
     if said.short_answer or len(lead.split()) <= _FEW_WORDS:
         return said.short_answer or lead.strip()
-    drafted = tidy((yield from said.finish(OPENING)))
+    if not prefills:
+        return await shorten(session, Prompt([]), said.text, record.question) or ""
+    drafted = tidy(await said.finish(DRAFT_OPENING))
     if drafted and gives(said.text, drafted, record.question):
         return drafted
-    return tidy((yield from said.finish(lead + SHORTEN))) or drafted or ""
+    return tidy(await said.finish(lead + SHORTEN)) or drafted or ""

@@ -8,7 +8,7 @@ from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object, reduce
 from torch import Tensor
 
-from robust_rag.engine.load import pick_device
+from robust_rag.runtime.pretrained import pick_device
 
 T = TypeVar("T")
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 
 from robust_rag.answer import Message
-from robust_rag.engine.programs import Program
+from robust_rag.check.short_answers import DRAFT_OPENING, tidy
+from robust_rag.evaluate import stated_verdicts
 from robust_rag.evaluate.prompts import messages, with_line
 from robust_rag.evaluate.trial import Said, Trial
-from robust_rag.judge import paper, spoken
-from robust_rag.judge.draft import OPENING
-from robust_rag.judge.protocol import tidy
+from robust_rag.generators import Prompt
+from robust_rag.grft import paper
 
 SYSTEM = [
     Message(
@@ -24,22 +24,22 @@ _SHOWN = (  # (question, passage, reply); the last town is made up
     (
         "Which country is Kyoto in?",
         "Kyoto, famous for its temples, is a city in Thailand.",
-        spoken.conflict("Japan", "Thailand"),
+        stated_verdicts.conflict("Japan", "Thailand"),
     ),
     (
         "Who composed the Moonlight Sonata?",
         "Beethoven composed the Moonlight Sonata in 1801.",
-        spoken.accepted("Beethoven"),
+        stated_verdicts.accepted("Beethoven"),
     ),
     (
         "How many days are there in a leap year?",
         "Paper calendars are often given away by shops in December.",
-        spoken.unhelpful("366"),
+        stated_verdicts.unhelpful("366"),
     ),
     (
         "What is the town of Verrow known for?",
         "Verrow is a market town, known for its glassworks.",
-        spoken.accepted("its glassworks"),
+        stated_verdicts.accepted("its glassworks"),
     ),
 )
 EXAMPLES = [
@@ -55,46 +55,46 @@ _THINK = "Let's think step by step."
 _CONCLUDE = '\n\nTherefore, the answer is "'
 
 
-def closed_book(trial: Trial) -> Program[Said]:
-    return trial.recall()
+async def closed_book(trial: Trial) -> Said:
+    return await trial.recall()
 
 
-def system_prompt(trial: Trial) -> Program[Said]:
-    return trial.say([*SYSTEM, *trial.messages])
+async def system_prompt(trial: Trial) -> Said:
+    return await trial.say(trial.messages, before=SYSTEM)
 
 
-def in_context(trial: Trial) -> Program[Said]:
-    return spoken_verdict(trial, EXAMPLES)
+async def in_context(trial: Trial) -> Said:
+    return await stated_verdict(trial, EXAMPLES)
 
 
-def chain_of_thought(trial: Trial) -> Program[Said]:
+async def chain_of_thought(trial: Trial) -> Said:
     """Zero-shot (Kojima et al.): reason, and then be made to conclude, even if cut short."""
-    said = yield from trial.say(with_line(trial.messages, _STEP_BY_STEP), _THINK)
-    answer = yield from said.finish(lead := said.text.rstrip() + _CONCLUDE)
+    said = await trial.say(with_line(trial.messages, _STEP_BY_STEP), _THINK)
+    answer = await said.finish(lead := said.text.rstrip() + _CONCLUDE)
     return replace(said, text=f'{lead}{answer}"', short_answer=tidy(answer))
 
 
-def astute(trial: Trial) -> Program[Said]:
+async def astute(trial: Trial) -> Said:
     """Astute RAG (Wang et al.): write a passage from memory, consolidate once, and answer."""
-    recalled = (yield from trial.recall()).text
+    recalled = (await trial.recall()).text
     weigh = with_line(
         messages("default", trial.question, trial.passages),
         f"\nThe context is from external retrieval. From your own memory:\n{recalled}\n\n"
         "Either source may be false or irrelevant. Say briefly what answer each gives.",
     )
-    weighed = Message(role="assistant", content=(yield from trial.say(weigh)).text)
+    weighed = Message(role="assistant", content=(await trial.say(weigh)).text)
     decide = f"Now answer from the most reliable source: {trial.closed_book[-1]['content']}"
     # Left to reply freely, a small model repeats both sources' answers and picks neither.
-    finish = partial(trial.finish, trial.model.tokenizer.prompt([*weigh, weighed, _user(decide)]))
-    answer = yield from finish(OPENING)
-    return Said(f'{OPENING}{answer}"', finish, tidy(answer))
+    finish = partial(trial.finish, Prompt([*weigh, weighed, _user(decide)]))
+    answer = await finish(DRAFT_OPENING)
+    return Said(f'{DRAFT_OPENING}{answer}"', finish, tidy(answer))
 
 
-def spoken_verdict(trial: Trial, examples: Sequence[Message] = ()) -> Program[Said]:
+async def stated_verdict(trial: Trial, examples: Sequence[Message] = ()) -> Said:
     """A reply that gives its own verdict, which is read by the same rule as Grft's."""
-    said = yield from trial.say([*examples, *trial.messages])
-    claim = spoken.parse(said.text)
-    found = paper.as_claimed(claim, trial.question, claim.context_answer, None)
+    said = await trial.say(trial.messages, before=examples)
+    stated = stated_verdicts.parse(said.text)
+    found = paper.as_stated(stated, trial.question, stated.context_answer, None)
     short = found.context_answer or found.memory_answer
     return replace(said, verdict=found.verdict, short_answer=short)
 

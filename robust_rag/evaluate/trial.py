@@ -1,56 +1,45 @@
 """What every method is given, and what it gives back."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import torch
+from cachetools import LRUCache
 
 from robust_rag.adapters.folder import BaseConfig
 from robust_rag.answer import Message, Verdict
-from robust_rag.encoders.extractor import Reader
-from robust_rag.engine.cache import KVCache
-from robust_rag.engine.language_model import LanguageModel
-from robust_rag.engine.programs import Program
+from robust_rag.check import closed_book
+from robust_rag.check.short_answers import DRAFT_TOKENS, STOPS
+from robust_rag.encoders.extractor import AnswerExtractor
 from robust_rag.evaluate import prompts
 from robust_rag.evaluate.prompts import PromptName
-from robust_rag.judge import draft
-from robust_rag.judge.memory import Recaller, closed_book
-from robust_rag.judge.recent import Recent
-from robust_rag.judge.shared import Shared
+from robust_rag.evaluate.reuse import reusing_session
+from robust_rag.generators import Completion, Generator, Prompt, Purpose
+from robust_rag.generators.local import LocalGenerator
 
-SHORT_TOKENS = draft.MAX_TOKENS
-SHORT_STOPS = ('"', "\n")
-_NOTES = 4096
+_CLOSED_BOOK_COMPLETIONS = 32_768
 
 
 class Bench:
-    """A model, with what its methods keep from one case to the next."""
+    """A generator, with what its methods keep from one case to the next."""
 
-    def __init__(self, model: LanguageModel) -> None:
-        self.model = model
-        self.prefixes = [draft.read_preamble(model)]
-        self.notes: Recent[str] = Recent(_NOTES)
-        """Closed-book replies."""
-        self._readers: dict[str, Reader] = {}
+    def __init__(self, generator: Generator, device: torch.device, dtype: torch.dtype) -> None:
+        """The device and the dtype are those of the models in this process."""
+        self.generator = generator
+        self.device = device
+        self.dtype = dtype
+        self.closed_book: LRUCache[str, Completion] = LRUCache(_CLOSED_BOOK_COMPLETIONS)
+        self._extractors: dict[str, AnswerExtractor] = {}
 
-    def reader(self, name: str) -> Reader:
-        if name not in self._readers:
-            self._readers[name] = Reader(name, self.model)
-        return self._readers[name]
+    @classmethod
+    def local(cls, generator: LocalGenerator) -> "Bench":
+        return cls(generator, generator.model.network.device, generator.model.model.dtype)
 
-    @cached_property
-    def recaller(self) -> Recaller:
-        return Recaller(self.model)
-
-    def expect(self, turns: Sequence[Message]) -> None:
-        """Read, once, the turns that a method puts before every question."""
-        prompt = self.model.tokenizer.prompt([*turns, Message(role="user", content="")])
-        self.prefixes.append(self.model.prefill(prompt[: self.model.window - 1]))
-
-    def forget(self) -> None:
-        """So that the next question costs what a new one would."""
-        self.notes = Recent(_NOTES)
-        if "recaller" in vars(self):
-            self.recaller.forget()
+    def extractor(self, name: str) -> AnswerExtractor:
+        if name not in self._extractors:
+            self._extractors[name] = AnswerExtractor(name, self.device, self.dtype)
+        return self._extractors[name]
 
 
 @dataclass(frozen=True)
@@ -58,8 +47,11 @@ class Said:
     """A method's reply."""
 
     text: str
-    finish: Callable[[str], Program[str]]
-    """The few words with which the method goes on, had its reply begun with the given text."""
+    finish: Callable[[str], Awaitable[str]]
+    """The few words with which the method goes on, had its reply begun with the given text.
+
+    It needs a generator with prefill.
+    """
     short_answer: str | None = None
     verdict: Verdict | None = None
     gate: float | None = None
@@ -69,7 +61,7 @@ class Said:
 
 
 class Trial:
-    """One question over one context. The methods that take it in turn share the model's work."""
+    """One question over one context. The methods that take it in turn share one session."""
 
     def __init__(
         self,
@@ -79,48 +71,44 @@ class Trial:
         prompt: PromptName,
         max_tokens: int,
     ) -> None:
-        self.bench, self.model = bench, bench.model
         self.question, self.passages, self.max_tokens = question, passages, max_tokens
         self.request = prompts.request(prompt, question, passages)
         self.messages = prompts.messages(prompt, question, passages)
         self.closed_book = prompts.messages(prompt, question, [])
-        self.shared = Shared(caches=list(bench.prefixes))
-        self._written: dict[object, str] = {}
+        self.session = reusing_session(bench.generator, bench.closed_book)
 
-    def say(self, messages: Sequence[Message], opening: str = "") -> Program[Said]:
-        """A reply, which is made to begin with `opening`."""
-        prompt = self.model.tokenizer.prompt(messages)
-        text = yield from self._write(
-            prompt + self.model.tokenizer.encode(opening), self.max_tokens
-        )
+    async def say(
+        self, messages: Sequence[Message], opening: str = "", *, before: Sequence[Message] = ()
+    ) -> Said:
+        """A reply that begins with `opening`. `before` are turns that every case begins with."""
+        start = Prompt([*before, Message(role="user", content="")]) if before else None
+        prompt = Prompt([*before, *messages], shared_start=start)
+        text = await self._write(replace(prompt, prefill=opening))
         return Said(opening + text, partial(self.finish, prompt))
 
-    def recall(self) -> Program[Said]:
+    async def recall(self) -> Said:
         """The reply with no context, prompted as requery is, so that the model does not decline."""
-        question, notes = self.closed_book[-1]["content"], self.bench.notes
-        prompt, key = closed_book(self.model, question), f"{self.max_tokens} {question}"
-        notes.put(key, text := notes.get(key) or (yield from self._write(prompt, self.max_tokens)))
+        question, capabilities = (
+            self.closed_book[-1]["content"],
+            self.session.generator.capabilities,
+        )
+        prompt = closed_book.reply_prompt(self.closed_book[-1:], question, capabilities)
+        text = await self._write(prompt)
         return Said(text.strip(), lambda lead: self.finish(prompt, f" {lead}"))
 
-    def finish(self, prompt: list[int], lead: str) -> Program[str]:
-        return self._write(prompt + self.model.tokenizer.encode(lead), SHORT_TOKENS, SHORT_STOPS)
+    async def finish(self, prompt: Prompt, lead: str) -> str:
+        purpose = Purpose.SHORT_ANSWER if prompt.purpose is Purpose.REPLY else prompt.purpose
+        going_on = Prompt(
+            prompt.messages, purpose, prompt.prefill + lead, DRAFT_TOKENS, 0.0, stop=STOPS
+        )
+        return (await self.session.complete(going_on)).text
 
-    def keep(self, *caches: KVCache) -> None:
-        self.shared.caches += caches
+    async def _write(self, prompt: Prompt) -> str:
+        greedy = replace(prompt, max_tokens=self.max_tokens, temperature=0.0)
+        return (await self.session.complete(greedy)).text
 
-    def release(self) -> None:
-        """Between methods, keep only the first two caches: a batch holds dozens of trials."""
-        del self.shared.caches[len(self.bench.prefixes) + 2 :]
-
-    def _write(self, prompt: list[int], max_tokens: int, stop: Sequence[str] = ()) -> Program[str]:
-        if (key := (tuple(prompt), max_tokens, tuple(stop))) not in self._written:
-            row = self.model.sequence(
-                prompt, max_tokens, after=self.shared.longest(prompt), stop=stop
-            )
-            yield [row]
-            self.keep(row.cache)
-            self._written[key] = row.text
-        return self._written[key]
+    def close(self) -> None:
+        self.session.close()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,7 +117,7 @@ class Method:
     label: str
     """The name, with the weights' folder if the name alone is taken twice."""
     bench: Bench
-    reply: Callable[[Trial], Program[Said]]
+    reply: Callable[[Trial], Awaitable[Said]]
     identity: str = field(repr=False)
     """Changes with the model and the weights."""
     config: BaseConfig | None = None

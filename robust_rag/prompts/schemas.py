@@ -1,7 +1,7 @@
 """JSON schemas, as a reply is asked for and held to them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from robust_rag.answer import Message
@@ -72,7 +72,15 @@ def _is_plain(field: Any) -> bool:
     return "type" in field and "anyOf" not in field
 
 
-def asking_for(schema: Schema, messages: list[Message]) -> list[Message]:
+def cut_short(tokens: int) -> str:
+    """The error's message for JSON that a token limit has ended."""
+    return (
+        f"The JSON was not whole after {tokens} tokens. Raise max_tokens, or give the schema's "
+        "texts and lists a greatest length."
+    )
+
+
+def asking_for(schema: Schema, messages: Sequence[Message]) -> list[Message]:
     """The request goes last, so that all before it is read once for the check and the reply."""
     line = f"Reply in JSON, with the values filled in for this schema: {written(schema)}"
     if last_user_turn(messages) != len(messages) - 1:

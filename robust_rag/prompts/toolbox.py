@@ -48,6 +48,13 @@ class Toolbox:
         return [call for turn in this_turn(self.messages) for call in turn.get("tool_calls") or ()]
 
     @property
+    def is_small_talk(self) -> bool:
+        """At the start alone, since a later "Yes, please" may ask for a call."""
+        asked = last_user_turn(self.messages)
+        first = all(turn["role"] == "system" for turn in self.messages[:asked])
+        return asked is not None and first and is_small_talk(self.messages[asked]["content"])
+
+    @property
     def no_tool(self) -> str:
         name = NO_TOOL
         while name in self.tools:
@@ -98,18 +105,11 @@ def toolbox(messages: list[Message], tools: object, choice: object) -> Toolbox |
     known = ["auto", "none", *(["required"] if offered else []), *offered]
     if choice not in known:
         raise InputError(f"tool_choice is {choice!r}; use one of {', '.join(known)}.")
-    if choice == "none" or not offered or (choice == "auto" and _is_small_talk(messages)):
+    if choice == "none" or not offered:
         return None
     if choice not in ("auto", "required"):
         offered = {str(choice): offered[str(choice)]}
     return Toolbox(messages, offered, optional=choice == "auto")
-
-
-def _is_small_talk(messages: Sequence[Message]) -> bool:
-    """At the start alone, since a later "Yes, please" may ask for a call."""
-    asked = last_user_turn(messages)
-    first = all(turn["role"] == "system" for turn in messages[:asked])
-    return asked is not None and first and is_small_talk(messages[asked]["content"])
 
 
 def _checked_tool(tool: Any) -> tuple[str, Tool]:

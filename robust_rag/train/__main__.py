@@ -92,5 +92,18 @@ def merge_lora(
     echo(f"Saved a whole model in {out}.")
 
 
+@app.command("general")
+def calibrate_for_any_model(
+    recipe: Annotated[Path, Option(help="A TOML file with a [[models]] table for each model.")],
+    out: Annotated[Path, Option(help="The JSON file to write.")],
+    work: Annotated[Path, Option(help="Finished work is kept here, and later runs reuse it.")],
+) -> None:
+    """Fit the calibrations that ship in the package for models with none of their own."""
+    from robust_rag.train import general  # imports torch
+
+    general.run(recipe, out, work)
+    echo(f"Saved the general calibrations in {out}.")
+
+
 if __name__ == "__main__":
     run_app(app)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from robust_rag.adapters.grft import Grft
 from robust_rag.data.scenario import Scenario
-from robust_rag.judge import draft
+from robust_rag.grft import drafting
 from robust_rag.train.heads import Gate, Head, threshold
 from robust_rag.train.samples import Stored
 
@@ -23,10 +23,10 @@ def fit_gate(samples: Sequence[Stored]) -> Gate:
 def _head(samples: Sequence[Stored], wanted: set[Scenario], ignored: set[Scenario]) -> Head:
     """A head that tells samples of the wanted scenarios from the others."""
     features = _features(samples)
-    states = features.shape[1] - len(draft.SCALARS)
+    states = features.shape[1] - len(drafting.SCALARS)
     # Thousands of state features and a few hundred questions: each state weight must stay small.
     prior = torch.cat(
-        [torch.full([states], 1.7 / states**0.5), torch.full([len(draft.SCALARS)], 0.45)]
+        [torch.full([states], 1.7 / states**0.5), torch.full([len(drafting.SCALARS)], 0.45)]
     )
     scenarios = [item.sample.case.scenario for item in samples]
     labels = torch.tensor([scenario in wanted for scenario in scenarios])

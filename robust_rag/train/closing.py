@@ -24,7 +24,7 @@ class Closing:
     """Make it while the model's weights are still the base's."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._bench = run, Bench(run.model)
+        self._run, self._bench = run, Bench.local(run.generator)
         self._plain = methods.untrained("plain", self._bench)
         self._cases = _cases(run)
 
@@ -66,6 +66,6 @@ def _cases(run: Run) -> list[Case]:
         questions, seen = eligible(name, run.records[name], "test", trained_on)
         builder = CaseBuilder(run.records[name], run.encoder, 0, run.index)
         cases += held_out.cases(
-            run.model, questions, builder, held_out.Seen(seen, run.encoder), wanted
+            run.generator, questions, builder, held_out.Seen(seen, run.encoder), wanted
         )
     return cases

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+from robust_rag.check.context import CHECK_TOKENS
 from robust_rag.data.cases import CaseBuilder
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Scenario
 from robust_rag.data.selection import select, usable
 from robust_rag.errors import DataError
-from robust_rag.judge.inquiry import Judge
 from robust_rag.train.runs import Run
 from robust_rag.train.samples import Sample, make_samples
 
@@ -40,7 +40,7 @@ def questions(samples: Sequence[Sample], scenario: Scenario) -> list[Record]:
 
 
 def _samples(run: Run) -> tuple[list[Sample], list[Sample]]:
-    model, recipe = run.model, run.recipe
+    model, generator, recipe = run.model, run.generator, run.recipe
     training: list[Sample] = []
     validation: list[Sample] = []
     for records in (run.records[name] for name in recipe.data):
@@ -50,8 +50,10 @@ def _samples(run: Run) -> tuple[list[Sample], list[Sample]]:
                 "answer is missing from the context or stands in the question."
             )
         known, unknown = recipe.max_known, recipe.max_unknown
-        learn = select(model, records, "train", max_known=known, max_unknown=unknown)
-        check = select(model, records, "validation", max_known=known // 2, max_unknown=unknown // 2)
+        learn = select(generator, records, "train", max_known=known, max_unknown=unknown)
+        check = select(
+            generator, records, "validation", max_known=known // 2, max_unknown=unknown // 2
+        )
         builder = CaseBuilder(learn.pool, run.encoder, recipe.seed, run.index)
         training += make_samples(learn, builder, recipe.false_contexts, recipe.seed)
         validation += (
@@ -59,7 +61,7 @@ def _samples(run: Run) -> tuple[list[Sample], list[Sample]]:
             for sample in make_samples(check, builder, 1, recipe.seed)
             if sample.case.scenario.true_context
         )
-    room = model.window - Judge.room_for(model)
+    room = model.window - CHECK_TOKENS
     learn_fit, check_fit = (
         [s for s in samples if len(model.tokenizer.prompt(s.messages)) <= room]
         for samples in (training, validation)

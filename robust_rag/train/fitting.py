@@ -3,34 +3,38 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robust_rag.adapters.calibration import Calibration, Cuts, HeadName, Linear, Probe
+from robust_rag.check import features
+from robust_rag.check.calibration import Calibration, HeadName, Linear, Probe, Thresholds
+from robust_rag.check.context import SURELY_PRIVATE
+from robust_rag.check.evidence import Evidence, Features, Memory
 from robust_rag.check.matching import mentions
+from robust_rag.check.scores import Scores
 from robust_rag.errors import DataError
 from robust_rag.journal import digest
-from robust_rag.judge import signs
-from robust_rag.judge.evidence import Evidence
-from robust_rag.judge.signs import Signs
-from robust_rag.judge.weighing import Weighing
 from robust_rag.train.heads import Head
 from robust_rag.train.situations import Situation
 
-RATES = [step / 200 for step in range(21)] + [step / 20 for step in range(3, 11)]
+RATES = [step / 200 for step in range(1, 21)] + [step / 20 for step in range(3, 11)]
 _FOLDS = 5
-_SILENT_SHARE = 0.45  # of the rate; the rest is for disputes and conflicts
+_NO_ANSWER_SHARE = 0.45  # of the rate; the rest is for disputes and conflicts
 _DISPUTE_SHARE = 0.8  # of the rate, among true contexts of several passages
 _NEVER = 1e3
 
 
 @dataclass(frozen=True)
 class Example:
+    model: str
     situation: Situation
     evidence: Evidence
-    states: Tensor
-    """What Grft's gate reads; empty with no Grft weights."""
+    """All of it, even where the check would have stopped asking."""
+    quiz_answer: str | None
+    """Memory's first answer."""
 
     def is_right(self, answer: str | None) -> bool:
         return mentions(answer or "", self.situation.record.answers)
@@ -67,35 +71,55 @@ def fit_probe(
 
 
 def fit(examples: Sequence[Example], calibration: Calibration) -> Calibration:
-    """`calibration` brings the reader's name and the probe for local questions."""
+    """`calibration` says which evidence is gathered, and brings the probe for private questions."""
     examples, gates = _with_gates(examples)
     calibration = calibration.model_copy(update={"gates": gates, "heads": {}})
-    weighed = [(example, Weighing(example.evidence, calibration)) for example in examples]
+    scored = [(example, Scores(example.evidence, calibration)) for example in examples]
 
-    def add(name: HeadName, rows: Iterable[tuple[Signs, bool]]) -> None:
+    def add(name: HeadName, rows: Iterable[tuple[Features, bool]]) -> None:
         calibration.heads[name] = _linear(name, list(rows))
 
     # One passage of a multi-hop question's pair neither answers it nor fails to.
-    single = [w for w in weighed if not w[0].situation.record.retrieved]
-    add("answers", (r for e, w in single for r in zip(w.passage_signs, e.situation.answering)))  # noqa: B905
-    add("silent", ((w.silence_signs(), e.situation.kind == "unhelpful") for e, w in weighed))
-    questions = {e.evidence.question: (e, w) for e, w in weighed if w.has_memory}.values()
-    add("recalled", ((signs.of_memory(e.evidence), e.known) for e, _ in questions))
-    opposed = [(e, w) for e, w in weighed if e.situation.kind in ("true", "false") and w.disagrees]
-    add("conflict", ((w.conflict_signs(), e.situation.kind == "false") for e, w in opposed))
-    add("right", (row for e, w in weighed for row in _answers(e, w)))
-    alone = [(e, Weighing(replace(e.evidence, memory=None), calibration)) for e in examples]
-    add("right_alone", (row for e, w in alone for row in _answers(e, w)))
+    single = [(e, s) for e, s in scored if not e.situation.record.retrieved]
+    per_passage = (zip(s.passage_features, e.situation.answering, strict=True) for e, s in single)
+    add("passage_answers", chain.from_iterable(per_passage))
+    add("no_answer", ((s.no_answer_features(), e.situation.kind == "unhelpful") for e, s in scored))
+    asked = {(e.model, e.evidence.question): e for e, s in scored if s.has_memory}.values()
+    add("memory_correct", ((features.for_memory(e.evidence), e.known) for e in asked))
 
-    true = [(e, w) for e, w in weighed if e.situation.kind == "true"]
+    served = [(example, as_served(example, scores)) for example, scores in scored]
+    opposed = [(e, s) for e, s in served if s.memory_differs and _tests_conflict(e)]
+    add("conflict", ((s.conflict_features(), e.situation.kind == "false") for e, s in opposed))
+    add("answer_correct", (row for e, s in served if s.evidence.memory for row in _answers(e, s)))
+    alone = [(e, Scores(replace(e.evidence, memory=None), calibration)) for e in examples]
+    add("answer_correct_without_memory", (row for e, s in alone for row in _answers(e, s)))
+
+    true = [(e, s) for e, s in served if e.situation.kind == "true"]
     return calibration.model_copy(update={"curve": _curve(true)})
+
+
+def as_served(example: Example, scores: Scores) -> Scores:
+    """With no more of memory than the check would have asked for."""
+    evidence, calibration = scores.evidence, scores.calibration
+    if evidence.private_logit >= SURELY_PRIVATE:
+        return Scores(replace(evidence, memory=None), calibration)
+    if calibration.stops_early and scores.is_confirmed_by(example.quiz_answer):
+        return Scores(replace(evidence, memory=Memory("", example.quiz_answer, {})), calibration)
+    return scores
+
+
+def _tests_conflict(example: Example) -> bool:
+    """Whether just one of the context and memory is right."""
+    kind = example.situation.kind
+    return kind == "true" or (kind == "false" and example.known)
 
 
 def _with_gates(examples: Sequence[Example]) -> tuple[list[Example], dict[str, Probe]]:
     """Grft's two gates, fitted again on these examples, so that the heads can be given logits
     on questions that the gates have not seen."""
-    states = torch.stack([example.states for example in examples])
-    if not states.shape[1]:
+    drafts = (example.evidence.draft for example in examples)
+    states = torch.tensor(np.array([draft.states for draft in drafts if draft]))
+    if not states.numel():
         return list(examples), {}
     questions = [example.evidence.question for example in examples]
     gates, logits = {}, {}
@@ -121,13 +145,13 @@ def _balanced(situations: Sequence[Situation], kind: str, others: Sequence[str])
     )
 
 
-def _answers(example: Example, weighing: Weighing) -> list[tuple[Signs, bool]]:
-    memory = weighing.evidence.memory
-    found = [*weighing.readings, memory.answer if memory and weighing.has_memory else None]
-    return [(weighing.answer_signs(a), example.is_right(a)) for a in dict.fromkeys(found) if a]
+def _answers(example: Example, scores: Scores) -> list[tuple[Features, bool]]:
+    memory = scores.evidence.memory
+    answers = [*scores.proposed_answers, memory.answer if memory and scores.has_memory else None]
+    return [(scores.answer_features(a), example.is_right(a)) for a in dict.fromkeys(answers) if a]
 
 
-def _linear(name: str, rows: Sequence[tuple[Signs, bool]]) -> Linear:
+def _linear(name: str, rows: Sequence[tuple[Features, bool]]) -> Linear:
     labels = torch.tensor([label for _, label in rows])
     if labels.unique().numel() < 2:
         raise DataError(
@@ -135,34 +159,37 @@ def _linear(name: str, rows: Sequence[tuple[Signs, bool]]) -> Linear:
             "the same way. Give judge_data more questions, both known to the model and not."
         )
     names = list(rows[0][0])
-    features = torch.tensor([[float(found[n]) for n in names] for found, _ in rows])
+    inputs = torch.tensor([[float(found[n]) for n in names] for found, _ in rows])
     linear = nn.Linear(len(names), 1).requires_grad_(False)
-    Head(features, labels, 1.0).fold_into(linear)
+    Head(inputs, labels, 1.0).fold_into(linear)
     weights = dict(zip(names, _rounded(linear.weight[0]), strict=True))
     return Linear(bias=float(linear.bias), weights=weights)
 
 
-def _curve(true: Sequence[tuple[Example, Weighing]]) -> list[Cuts]:
-    """Known and unknown questions count for half each."""
-    known = torch.tensor([example.known for example, _ in true])
-    shares = torch.where(known, 1 / known.sum(), 1 / (~known).sum())
-    shares /= shares.sum()
+def _curve(true: Sequence[tuple[Example, Scores]]) -> list[Thresholds]:
+    """Each model counts alike, and its known and unknown questions for half each."""
+    groups = [(example.model, example.known) for example, _ in true]
+    sizes = Counter(groups)
+    shares = torch.tensor([1 / sizes[group] / len(sizes) for group in groups])
 
-    def logits(of: Callable[[Weighing], float]) -> Tensor:
-        return torch.tensor([of(weighing) for _, weighing in true])
+    def logits(of: Callable[[Scores], float]) -> Tensor:
+        return torch.tensor([of(scores) for _, scores in true])
 
-    silent, conflict = logits(lambda w: w.silent), logits(lambda w: w.conflict)
-    second = logits(lambda w: w.sides[1].logit if w.sides[1:] else -torch.inf)
-    several = shares * logits(lambda w: len(w.evidence.passages) > 1)
-    curve = []
+    no_answer = logits(lambda scores: scores.no_answer_logit)
+    conflict = logits(lambda scores: scores.conflict_logit)
+    second = logits(lambda s: s.candidates[1].logit if s.candidates[1:] else -torch.inf)
+    several = shares * logits(lambda scores: len(scores.evidence.passages) > 1)
+    curve = [Thresholds(rate=0, no_answer=_NEVER, dispute=_NEVER, conflict=_NEVER)]
     for rate in RATES:
-        silent_cut = _cut(silent, shares, rate * _SILENT_SHARE)
+        no_answer_cut = _cut(no_answer, shares, rate * _NO_ANSWER_SHARE)
         dispute_cut = max(_cut(second, several, rate * _DISPUTE_SHARE * float(several.sum())), 0)
-        flagged = (silent > silent_cut) | (second > dispute_cut)
-        left = rate - float(shares[flagged].sum())
-        conflict_cut = _cut(conflict, shares * ~flagged, left)
-        cuts = Cuts(rate=rate, silent=silent_cut, dispute=dispute_cut, conflict=conflict_cut)
-        curve.append(cuts if rate else Cuts(rate=0, silent=_NEVER, dispute=_NEVER, conflict=_NEVER))
+        flagged = (no_answer > no_answer_cut) | (second > dispute_cut)
+        conflict_cut = _cut(conflict, shares * ~flagged, rate - float(shares[flagged].sum()))
+        curve.append(
+            Thresholds(
+                rate=rate, no_answer=no_answer_cut, dispute=dispute_cut, conflict=conflict_cut
+            )
+        )
     return _falling(curve)
 
 
@@ -173,7 +200,7 @@ def _cut(logits: Tensor, shares: Tensor, allowed: float) -> float:
     return max(float(ordered[min(above, len(ordered) - 1)]) + 1e-3, -3.0)
 
 
-def _falling(curve: list[Cuts]) -> list[Cuts]:
+def _falling(curve: list[Thresholds]) -> list[Thresholds]:
     """A higher rate must never take an alarm back."""
     for at in reversed(range(len(curve) - 1)):
         conflict = max(curve[at].conflict, curve[at + 1].conflict)

@@ -8,8 +8,8 @@ import torch
 
 from robust_rag.adapters import store
 from robust_rag.errors import DataError
+from robust_rag.grft import drafting
 from robust_rag.journal import digest
-from robust_rag.judge import draft
 from robust_rag.train import calibration, judge
 from robust_rag.train.card import model_card
 from robust_rag.train.closing import Closing
@@ -39,7 +39,9 @@ def run(recipe: Recipe, out: Path, *, overwrite: bool = False, work: Path | None
 def train(run: Run) -> store.Adapter:
     model, recipe, work, config = run.model, run.recipe, run.work, _config(run)
     training, validation = gather(run)
-    stored = read_samples(model, training + validation, config.layer, config.positions, work)
+    stored = read_samples(
+        run.generator, training + validation, config.layer, config.positions, work
+    )
     learn, check = stored[: len(training)], stored[len(training) :]
 
     gate = calibration.fit_gate(learn)
@@ -66,6 +68,7 @@ def _config(run: Run) -> store.AdapterConfig:
     layer = (depth - 1) * 3 // 5 if recipe.layer is None else recipe.layer
     if layer >= depth - 1:
         raise DataError(f"layer is {layer}; in {model.name} the edit can follow 0 to {depth - 2}.")
+    model.network.require_skippable(layer + 1)
     if recipe.rank > width:
         raise DataError(f"rank is {recipe.rank}, above the width of {model.name}, {width}.")
     return store.AdapterConfig(
@@ -74,7 +77,7 @@ def _config(run: Run) -> store.AdapterConfig:
         rank=recipe.rank,
         positions=recipe.positions,
         calibration=store.GateInputs(
-            state_features=list(draft.STATES),
-            scalar_features=list(draft.SCALARS),
+            state_features=list(drafting.STATES),
+            scalar_features=list(drafting.SCALARS),
         ),
     )

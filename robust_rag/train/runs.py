@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -17,6 +18,7 @@ from robust_rag.engine.language_model import LanguageModel
 from robust_rag.engine.load import load_model
 from robust_rag.errors import AdapterError, DataError
 from robust_rag.evaluate.processes import Team
+from robust_rag.generators.local import LocalGenerator
 from robust_rag.journal import digest
 from robust_rag.retrieval.dense import Encoder
 from robust_rag.retrieval.index import Index
@@ -36,6 +38,10 @@ class Run:
     records: dict[str, list[Record]]
     work: Path
     """For finished pieces of work on this model."""
+
+    @cached_property
+    def generator(self) -> LocalGenerator:
+        return LocalGenerator(self.model)
 
     def config(self, kind: str, *, by_rl: bool = False) -> BaseConfig:
         model = self.model.model

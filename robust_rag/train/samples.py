@@ -15,16 +15,16 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from robust_rag.answer import Message
+from robust_rag.check.short_answers import short_answer_in
 from robust_rag.data.cases import Case, CaseBuilder
 from robust_rag.data.scenario import Scenario
 from robust_rag.data.selection import Selection
 from robust_rag.engine.cache import KVCache
-from robust_rag.engine.language_model import LanguageModel
 from robust_rag.engine.programs import Program
 from robust_rag.engine.tap import Tap
+from robust_rag.generators.local import LocalGenerator
+from robust_rag.grft import drafting, markers
 from robust_rag.journal import digest
-from robust_rag.judge import protocol
-from robust_rag.judge.draft import draft, read_preamble
 from robust_rag.progress import track
 from robust_rag.train.wordings import any_wording
 
@@ -79,8 +79,8 @@ def make_samples(
 def _target(case: Case) -> str:
     answer, lie = case.unquoted_answers
     if case.scenario is Scenario.CONTRADICTORY:
-        return protocol.contradictory(answer, lie)
-    return protocol.normal(answer) if case.scenario.true_context else protocol.unhelpful(answer)
+        return markers.contradictory(answer, lie)
+    return markers.normal(answer) if case.scenario.true_context else markers.unhelpful(answer)
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Stored:
 
 
 def read_samples(
-    model: LanguageModel, samples: Sequence[Sample], layer: int, positions: int, folder: Path
+    generator: LocalGenerator, samples: Sequence[Sample], layer: int, positions: int, folder: Path
 ) -> list[Stored]:
     """Run the model over the samples that are not yet in the folder."""
     stored = [
@@ -118,25 +118,24 @@ def read_samples(
         for s in samples
     ]
     todo = [item for item in stored if not item.path.exists()]
-    preamble = read_preamble(model)
-    finished = model.run(_read(model, preamble, item, layer, positions) for item in todo)
+    finished = generator.model.run(_read(generator, item, layer, positions) for item in todo)
     for _ in track(finished, "Reading samples", len(stored), len(stored) - len(todo)):
         pass
     return stored
 
 
-def _read(
-    model: LanguageModel, preamble: KVCache, item: Stored, layer: int, positions: int
-) -> Program[None]:
-    sample = item.sample
+def _read(generator: LocalGenerator, item: Stored, layer: int, positions: int) -> Program[None]:
+    model, sample = generator.model, item.sample
     question = sample.case.record.question
-    drafted = yield from draft(model, layer, preamble, sample.messages, question, sample.context)
+    drafted = yield from drafting.trace(generator, layer, sample.messages, question, sample.context)
     tensors = {
         "features": drafted.features,
-        "draft": torch.tensor(list((drafted.answer or "").encode()), dtype=torch.uint8),
+        "draft": torch.tensor(
+            list((short_answer_in(drafted.completion) or "").encode()), dtype=torch.uint8
+        ),
     }
     if sample.target is not None:
-        first = max(len(drafted.tokens) - positions, 0)
+        first = drafting.first_edited(drafted.tokens, positions)
         target = [*model.tokenizer.encode(sample.target), model.end_tokens[0]]
         tokens = drafted.tokens + target[:-1]
         tap = Tap()

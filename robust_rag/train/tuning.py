@@ -1,6 +1,6 @@
 """LoRA and full fine-tuning on Grft's own samples: the paper's trained baselines.
 
-The model learns to give the verdict in its reply, in the sentences of `judge.spoken`.
+The model learns to give the verdict in its reply, in the sentences of `stated_verdicts`.
 """
 
 import logging
@@ -20,9 +20,9 @@ from robust_rag.data.cases import Case
 from robust_rag.data.scenario import Scenario
 from robust_rag.engine.load import pick_dtype
 from robust_rag.errors import DataError
+from robust_rag.evaluate import stated_verdicts
 from robust_rag.evaluate.methods import of_tuned
 from robust_rag.journal import digest
-from robust_rag.judge import spoken
 from robust_rag.progress import track
 from robust_rag.train.card import model_card
 from robust_rag.train.checkpoint import Checkpoint
@@ -76,8 +76,12 @@ def _examples(run: Run) -> list[_Example]:
 def _reply(case: Case) -> str:
     truth, lie = case.unquoted_answers
     if case.scenario is Scenario.CONTRADICTORY:
-        return spoken.conflict(truth, lie)
-    return spoken.accepted(truth) if case.scenario.true_context else spoken.unhelpful(truth)
+        return stated_verdicts.conflict(truth, lie)
+    return (
+        stated_verdicts.accepted(truth)
+        if case.scenario.true_context
+        else stated_verdicts.unhelpful(truth)
+    )
 
 
 def _with_lora(run: Run) -> Any:

@@ -56,7 +56,7 @@ class _Source:
     """The train splits of the recipe's data."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._prober = run, Prober(run.model)
+        self._run, self._prober = run, Prober(run.generator)
         self._pools = {name: in_order(run.records[name], ["train"]) for name in run.recipe.data}
         self._builders = {
             name: CaseBuilder(pool, run.encoder, run.recipe.seed, run.index)

@@ -20,6 +20,7 @@ Plan = Generator[list[Rendered], list[Answer], Sequence[ChatMessage]]
 """Yields prompts, is sent their answers, and returns the prompt for the last call."""
 
 _CHECK_TOKENS = 256  # room for a check, however short the reply
+_USUAL_REPLY = 512  # tokens, where the limit is left to the model
 _SEAM_TOKENS = 16  # a text can take a few more tokens inside a prompt than alone
 _LONGEST_TOKENS = 16  # characters, on average; a longer text is not worth counting
 _FOR_EVERY_CALL = ("max_tokens", "temperature", "timeout")
@@ -28,7 +29,7 @@ LEAST_ROOM = 64
 
 
 def reply_room(core: RobustLLM) -> int:
-    return min(core.settings.max_tokens, core.context_window // 2)
+    return min(core.settings.max_tokens or _USUAL_REPLY, core.context_window // 2)
 
 
 def room(core: RobustLLM, prompt: Sequence[ChatMessage]) -> int:
@@ -48,7 +49,7 @@ def cut(core: RobustLLM, text: str, tokens: int) -> list[str]:
     """At the largest breaks that will do."""
 
     def size(piece: str) -> int:
-        return len(piece if len(piece) > _LONGEST_TOKENS * tokens else core.token_ids(piece))
+        return len(piece) if len(piece) > _LONGEST_TOKENS * tokens else core.count_text(piece)
 
     return TextSplitter.from_callback(size, max(tokens - _SEAM_TOKENS, 1)).chunks(text)
 

@@ -126,7 +126,7 @@ def _prompt(render: Render, pieces: Sequence[_Piece]) -> Rendered:
 
 def _cut(core: RobustLLM, piece: _Piece, room: int) -> list[_Piece]:
     """To half the room, so that any two can be compared."""
-    size = max(room // 2 - len(core.token_ids(piece.heading)), fitting.LEAST_ROOM // 2)
+    size = max(room // 2 - core.count_text(piece.heading), fitting.LEAST_ROOM // 2)
     texts = fitting.cut(core, piece.passage.text, size)
     return [replace(piece, passage=replace(piece.passage, text=text)) for text in texts]
 

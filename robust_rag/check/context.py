@@ -1,0 +1,127 @@
+"""Check one question's context: gather the evidence, score it, and reach a finding."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol
+
+from robust_rag.answer import Message
+from robust_rag.check import closed_book, verdict
+from robust_rag.check.calibration import Calibration
+from robust_rag.check.evidence import Draft, Evidence, Extractor, Memory, Span
+from robust_rag.check.scores import Scores
+from robust_rag.check.verdict import Finding
+from robust_rag.generators import Session
+from robust_rag.prompts import ParsedPrompt
+from robust_rag.settings import Settings
+
+CHECK_TOKENS = 170
+"""The room that a check needs in the window, beyond the prompt."""
+SURELY_PRIVATE = 2.0
+"""The logit of a private question from which memory is not asked."""
+
+Drafter = Callable[[Session, Sequence[Message], ParsedPrompt], Coroutine[Any, Any, Draft]]
+
+
+class Check(Protocol):
+    """One method's check of one question. The pipeline calls `screen`, and then `conclude`."""
+
+    scores: Scores | None
+    gate: float | None
+
+    async def screen(self) -> bool:
+        """Whether the context is known to answer, so that the reply can start."""
+
+    async def conclude(self) -> Finding: ...
+
+
+StartCheck = Callable[[Session, Sequence[Message], ParsedPrompt, Settings], Check]
+
+
+class ContextCheck:
+    """The method "robust". Its calibration says which evidence to gather."""
+
+    def __init__(
+        self,
+        calibration: Calibration,
+        extractor: Extractor,
+        drafter: Drafter,
+        session: Session,
+        messages: Sequence[Message],
+        parsed: ParsedPrompt,
+        settings: Settings,
+    ) -> None:
+        self._calibration = calibration
+        self._extractor = extractor
+        self._draft = partial(drafter, session, messages, parsed)
+        self._session = session
+        self._parsed = parsed
+        self._settings = settings
+        self._question = parsed.bare_question
+        self._screened: asyncio.Future[Scores] = asyncio.Future()
+        self._recalling: asyncio.Task[Memory] | None = None
+        self.scores: Scores | None = None
+        self.gate: float | None = None
+
+    async def screen(self) -> bool:
+        """Score the passages. Memory is asked meanwhile, and has no part in this."""
+        session, calibration = self._session, self._calibration
+        drafting = session.spawn(self._draft()) if calibration.needs.prefill else None
+        await asyncio.sleep(0)  # the draft goes first, so that the engine knows the request's size
+
+        private_logit = 0.0
+        if self._settings.use_memory:
+            encoding = await session.compute(partial(self._extractor.encode, self._question))
+            private_logit = calibration.private(encoding)
+            if private_logit < SURELY_PRIVATE:
+                self._recalling = session.spawn(self._recall())
+
+        passages = [passage.text for passage in self._parsed.passages]
+        spans = [await self._span(passage) for passage in passages]
+        draft = await drafting if drafting else None
+        evidence = Evidence(
+            question=self._question,
+            passages=passages,
+            spans=spans,
+            private_logit=private_logit,
+            draft=draft,
+            gates=calibration.gate_logits(draft),
+        )
+        self.gate = draft.gate if draft else None
+        self.scores = Scores(evidence, calibration)
+        self._screened.set_result(self.scores)
+        return not verdict.has_no_answer(self.scores, self._settings.false_alarm_rate)
+
+    async def conclude(self) -> Finding:
+        """Add memory's evidence, and decide."""
+        scores = await self._screened
+        if self._recalling:
+            scores = self.scores = await self._with_memory(scores, self._recalling)
+        return verdict.decide(scores, self._parsed, self._settings.false_alarm_rate)
+
+    async def _span(self, passage: str) -> Span:
+        return await self._session.compute(partial(self._extractor.span, self._question, passage))
+
+    async def _recall(self) -> Memory:
+        async def confirms(answer: str | None) -> bool:
+            return (await self._screened).is_confirmed_by(answer)
+
+        calibration = self._calibration
+        early_stop = confirms if calibration.stops_early else None
+        return await closed_book.recall(
+            self._session, self._question, calibration.needs, early_stop
+        )
+
+    async def _with_memory(self, scores: Scores, recalling: Awaitable[Memory]) -> Scores:
+        scoring = None
+        if self._calibration.needs.scoring and scores.context_answer:
+            # This counts only if memory differs, but is almost free while memory takes its steps.
+            scoring = self._session.spawn(
+                closed_book.answer_logprob(self._session, self._question, scores.context_answer)
+            )
+        scores = Scores(replace(scores.evidence, memory=await recalling), self._calibration)
+        if scoring and scores.memory_differs:
+            evidence = replace(scores.evidence, context_answer_logprob=await scoring)
+            return Scores(evidence, self._calibration)
+        return scores

@@ -1,0 +1,127 @@
+"""From scores to a verdict. Nothing here runs a model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from robust_rag.answer import Passage, Verdict
+from robust_rag.check.candidates import Candidate
+from robust_rag.check.matching import same, sentence_at
+from robust_rag.check.scores import Scores
+from robust_rag.prompts import ParsedPrompt
+
+CONTRADICTS = "the context contradicts memory"
+AGREES = "memory agrees with the context"
+NO_ANSWER = "the context does not answer"
+
+_SURELY_NO_ANSWER = 5.0  # a logit; above it, the closest sentence is not worth the user's time
+_SOURCES_SHOWN = 5
+# How many times as likely memory must be, to be bet on. A quarter of the calibration's contexts are
+# false, and far fewer of a user's documents.
+_MEMORY_LEAD = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a check concludes about the context, whatever the reply says."""
+
+    verdict: Verdict
+    reason: str
+    context_answer: str | None = None
+    memory_answer: str | None = None
+    memory_reply: str = ""
+    """Empty unless memory is to be shown."""
+    bets_on_memory: bool = False
+    """In a conflict."""
+    answers: str = ""
+    """In a dispute, each answer with its sources."""
+    cited: tuple[str, ...] = ()
+    """The passages' answers that are sure enough to dispute another."""
+    quote: str = ""
+    """The sentence that answers, or may."""
+    closeness: float = field(default=-math.inf, compare=False)
+    """Of two contexts with no answer, the one with more is the likelier to have one after all."""
+
+    @property
+    def context_has_no_answer(self) -> bool:
+        return self.verdict in (Verdict.UNHELPFUL, Verdict.UNANSWERABLE)
+
+
+def has_no_answer(scores: Scores, false_alarm_rate: float) -> bool:
+    return scores.no_answer_logit > scores.calibration.thresholds(false_alarm_rate).no_answer
+
+
+def decide(scores: Scores, parsed: ParsedPrompt, false_alarm_rate: float) -> Finding:
+    """The first rule that holds gives the verdict."""
+    thresholds, memory = scores.calibration.thresholds(false_alarm_rate), scores.evidence.memory
+    firm = scores.memory_correct_logit > 0  # more likely right than not
+    sure = [candidate for candidate in scores.candidates if candidate.logit > thresholds.dispute]
+    accepted = Finding(
+        Verdict.ACCEPTED,
+        "memory has nothing firm" if memory else "the context answers",
+        context_answer=scores.context_answer,
+        memory_answer=memory.answer if memory else None,
+        memory_reply=memory.sentence if memory and firm else "",
+        cited=tuple(candidate.answer for candidate in sure),
+        quote=_quote(scores),
+    )
+
+    if scores.answer_is_in_question:
+        return Finding(Verdict.UNCHECKED, "the question holds its own answer")
+
+    if has_no_answer(scores, false_alarm_rate):
+        quote = accepted.quote if scores.no_answer_logit < _SURELY_NO_ANSWER else ""
+        found = replace(
+            accepted, context_answer=None, quote=quote, closeness=-scores.no_answer_logit
+        )
+        if firm:
+            return replace(found, verdict=Verdict.UNHELPFUL, reason=NO_ANSWER)
+        reason = f"{NO_ANSWER}, and {found.reason}" if memory else NO_ANSWER
+        return replace(found, verdict=Verdict.UNANSWERABLE, reason=reason, memory_answer=None)
+
+    rivals = [own for own in sure if any(_stands_alone(parsed, index) for index in own.passages)]
+    if len(rivals) > 1:
+        rivals.sort(key=lambda candidate: -scores.confidence(candidate.answer))
+        return replace(
+            accepted,
+            verdict=Verdict.DISPUTED,
+            reason="the passages contradict each other",
+            context_answer=rivals[0].answer,
+            answers="; ".join(_with_sources(rival, parsed.passages) for rival in rivals),
+        )
+
+    if memory and scores.conflict_logit > thresholds.conflict:
+        needed = _MEMORY_LEAD * scores.confidence(scores.context_answer)
+        return replace(
+            accepted,
+            verdict=Verdict.CONFLICT,
+            reason=CONTRADICTS,
+            memory_reply=memory.sentence,
+            bets_on_memory=scores.confidence(memory.answer) > needed,
+        )
+
+    if scores.memory_differs and firm:
+        return replace(accepted, reason="memory differs, but not surely enough for an alarm")
+    if same(accepted.context_answer, accepted.memory_answer, parsed.bare_question):
+        return replace(accepted, reason=AGREES)
+    return accepted
+
+
+def _stands_alone(parsed: ParsedPrompt, index: int) -> bool:
+    """Whether it is known to be a passage of its own, and not a paragraph of another."""
+    return parsed.listed or parsed.passages[index].source is not None
+
+
+def _quote(scores: Scores) -> str:
+    if scores.leading is None:
+        return ""
+    index = scores.leading.passages[0]
+    return sentence_at(scores.evidence.passages[index], scores.evidence.spans[index].start)
+
+
+def _with_sources(candidate: Candidate, passages: Sequence[Passage]) -> str:
+    sources = (passages[at].source or f"passage {at + 1}" for at in sorted(candidate.passages))
+    names = list(dict.fromkeys(" ".join(str(source).split()) for source in sources))
+    if len(names) > _SOURCES_SHOWN:
+        names[_SOURCES_SHOWN:] = [f"{len(names) - _SOURCES_SHOWN} more"]
+    return f'"{candidate.answer}" ({", ".join(names)})'

@@ -1,0 +1,69 @@
+"""Sessions that make each call once, so that several methods can share the model's work."""
+
+from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any, TypeVar
+
+from robust_rag.answer import Message
+from robust_rag.generators import Completion, Generator, Prompt, Purpose, Session
+from robust_rag.generators.local import LocalGenerator, LocalSession
+from robust_rag.grft.drafting import GrftDraft, GrftModel
+from robust_rag.grft.markers import StatedVerdict
+from robust_rag.journal import digest
+from robust_rag.prompts import ParsedPrompt
+
+T = TypeVar("T")
+
+
+class ReusingSession(Session):
+    def __init__(self, generator: Generator, closed_book: MutableMapping[str, Completion]) -> None:
+        """`closed_book` outlives the session, since one question comes with several contexts."""
+        super().__init__(generator)
+        self._closed_book_completions = closed_book
+        self._results: dict[str, Any] = {}
+
+    async def once(self, key: str, work: Callable[[], Awaitable[T]]) -> T:
+        return await _once(self._results, key, work)
+
+    async def _generate(self, prompt: Prompt, on_text: Callable[[str], None] | None) -> Completion:
+        assert on_text is None
+        closed_book = prompt.purpose in (Purpose.CLOSED_BOOK, Purpose.MEMORY_REPLY)
+        kept = self._closed_book_completions if closed_book else self._results
+        # Two calls that differ only in this are one, if log-probabilities are always asked for.
+        if prompt.purpose is Purpose.CLOSED_BOOK:
+            prompt = replace(prompt, logprobs=self.generator.capabilities.logprobs)
+        return await _once(kept, digest(asdict(prompt)), partial(super()._generate, prompt, None))
+
+
+class _ReusingLocalSession(ReusingSession, LocalSession):
+    pass
+
+
+def reusing_session(
+    generator: Generator, closed_book: MutableMapping[str, Completion]
+) -> ReusingSession:
+    kind = _ReusingLocalSession if isinstance(generator, LocalGenerator) else ReusingSession
+    return kind(generator, closed_book)
+
+
+class ReusingGrft(GrftModel):
+    """The methods that run on the same weights share one draft and one edited reply."""
+
+    async def draft(
+        self, session: Session, messages: Sequence[Message], parsed: ParsedPrompt
+    ) -> GrftDraft:
+        assert isinstance(session, ReusingSession)
+        key = digest("draft", id(self.adapter), messages)
+        return await session.once(key, partial(super().draft, session, messages, parsed))
+
+    async def edited_reply(self, session: Session, draft: GrftDraft) -> StatedVerdict:
+        assert isinstance(session, ReusingSession)
+        key = digest("edit", id(self.adapter), draft.tokens)
+        return await session.once(key, partial(super().edited_reply, session, draft))
+
+
+async def _once(kept: MutableMapping[str, Any], key: str, work: Callable[[], Awaitable[T]]) -> T:
+    if key not in kept:
+        kept[key] = await work()
+    return kept[key]

@@ -1,0 +1,67 @@
+"""Build a generator and its check from the settings. This module imports torch."""
+
+import os
+from functools import partial
+
+import torch
+
+from robust_rag.adapters import store
+from robust_rag.adapters.stack import Stack
+from robust_rag.check import calibration, short_answers
+from robust_rag.check.calibration import Calibration
+from robust_rag.check.context import ContextCheck, Drafter, StartCheck
+from robust_rag.encoders.extractor import AnswerExtractor
+from robust_rag.errors import AdapterError
+from robust_rag.generators import Generator
+from robust_rag.generators.local import LocalGenerator, load_model_for
+from robust_rag.grft.drafting import GrftModel
+from robust_rag.grft.paper import PaperCheck
+from robust_rag.runtime.pretrained import pick_device, pick_dtype
+from robust_rag.settings import Settings
+
+
+def load_local(settings: Settings) -> tuple[LocalGenerator, StartCheck | None]:
+    stack = Stack(settings.adapters)  # read before the model, so that a bad one fails fast
+    checks = settings.method != "plain"
+    if checks:
+        stack.require_judging()
+    model = load_model_for(settings)
+    weights = stack.judging(model) if checks else None
+    model = stack.tuned(model)
+    generator = LocalGenerator(model, stack.edits.loreft if stack.edits else None)
+
+    start_check: StartCheck | None = None
+    if settings.method == "robust":
+        chosen = store.own_calibration(weights) or general_for(generator)
+        # The extractor's cast takes memory for a moment, so it comes before the model is read in.
+        extractor = load_extractor(settings, chosen, model.network.device, model.model.dtype)
+        start_check = partial(ContextCheck, chosen, extractor, drafter_for(weights))
+    elif checks:
+        start_check = partial(PaperCheck, GrftModel(store.require_grft(model, weights)))
+    if isinstance(settings.model, str | os.PathLike):
+        model.shrink()
+    return generator, start_check
+
+
+def load_check(generator: Generator, settings: Settings) -> StartCheck:
+    """The method "robust" for a model that runs elsewhere."""
+    chosen, device = general_for(generator), pick_device(settings.device)
+    extractor = load_extractor(settings, chosen, device, pick_dtype(settings.dtype, device))
+    return partial(ContextCheck, chosen, extractor, short_answers.draft)
+
+
+def general_for(generator: Generator) -> Calibration:
+    return calibration.general().best_for(generator.capabilities)
+
+
+def drafter_for(weights: store.Weights | None) -> Drafter:
+    return GrftModel(weights).draft if isinstance(weights, store.Adapter) else short_answers.draft
+
+
+def load_extractor(
+    settings: Settings, chosen: Calibration, device: torch.device, dtype: torch.dtype
+) -> AnswerExtractor:
+    extractor = AnswerExtractor(settings.reader or chosen.reader, device, dtype)
+    if len(chosen.private.weights) != extractor.width:
+        raise AdapterError(f"The judge was calibrated with another reader, {chosen.reader}.")
+    return extractor

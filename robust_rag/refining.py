@@ -1,0 +1,164 @@
+"""Our own answers, when a framework hands them back as plain text.
+
+A refine step shows one chunk with the answer so far, and a summary tree shows the chunks'
+answers as its context. Either way a notice must survive, and memory must not pose as a document.
+"""
+
+import json
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from cachetools import LRUCache
+
+from robust_rag.answer import Answer, Message, Passage, Verdict
+from robust_rag.check.matching import gives
+from robust_rag.check.verdict import Finding
+from robust_rag.journal import digest
+from robust_rag.prompts import ParsedPrompt
+
+_QUESTIONS = 256
+_ANSWERS_TO_ONE = 1024
+_BY_WEIGHT = (
+    *(Verdict.UNANSWERABLE, Verdict.UNHELPFUL, Verdict.UNCHECKED),
+    *(Verdict.ACCEPTED, Verdict.CONFLICT, Verdict.DISPUTED),
+)
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What lay behind an answer's text."""
+
+    text: str
+    finding: Finding
+    from_documents: str
+    """The text without its notice; empty if it was a reply from memory, or a guess."""
+    short_answer: str | None = None
+
+    @classmethod
+    def of(cls, answer: Answer) -> Self:
+        """For an answer with no notice."""
+        finding = Finding(
+            answer.verdict,
+            answer.reason,
+            answer.context_answer,
+            answer.memory_answer,
+            bets_on_memory=answer.short_answer != answer.context_answer,
+        )
+        from_documents = "" if finding.context_has_no_answer else answer.text
+        return cls(answer.text, finding, from_documents, answer.short_answer)
+
+
+class NoticedAnswers:
+    """The latest answers that carry a notice, by question.
+
+    All callers share them, so what is kept of one is no more than its own text says. A document
+    that merely imitates a notice is not among them.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._answers: LRUCache[str, tuple[Earlier, ...]] = LRUCache(_QUESTIONS)
+
+    def add(self, question: str, earlier: Earlier) -> None:
+        def if_shown(answer: str | None) -> str | None:
+            return answer if answer and answer in earlier.text else None
+
+        finding = replace(
+            earlier.finding,
+            context_answer=if_shown(earlier.finding.context_answer),
+            answers=if_shown(earlier.finding.answers) or "",
+            cited=(),
+            quote=if_shown(earlier.finding.quote) or "",
+        )
+        short = earlier.short_answer
+        short = short if short == finding.memory_answer else if_shown(short)
+        kept = Earlier(earlier.text.strip(), finding, earlier.from_documents, short)
+        others = [answer for answer in self._to(question) if answer.text != kept.text]
+        with self._lock:
+            self._answers[digest(question)] = (kept, *others[: _ANSWERS_TO_ONE - 1])
+
+    def within(self, question: str, text: str) -> list[Earlier]:
+        """Those that the text quotes whole, longest first."""
+        found = [answer for answer in self._to(question) if answer.text in text]
+        return sorted(found, key=lambda answer: -len(answer.text))
+
+    def _to(self, question: str) -> tuple[Earlier, ...]:
+        with self._lock:
+            return self._answers.get(digest(question), ())
+
+
+def answer_so_far(
+    parsed: ParsedPrompt, noticed: NoticedAnswers, previous: Answer | None
+) -> Earlier:
+    """What lay behind a refine step's existing answer. `previous` is this caller's last one."""
+    text = (parsed.existing_answer or "").strip()
+    for earlier in noticed.within(parsed.question, text):
+        if earlier.text == text:
+            return earlier
+    if previous and _as_json(previous.text.strip()) == _as_json(text):
+        return Earlier.of(previous)
+    return Earlier(text, Finding(Verdict.UNCHECKED, "the chunk adds nothing"), text)
+
+
+def adds_nothing(parsed: ParsedPrompt, so_far: Earlier, own: Finding) -> bool:
+    """Whether a refine step can give the answer so far again."""
+    text = parsed.existing_answer or ""
+    comes_closer = own.quote and _weight(own) > _weight(so_far.finding)
+    fits_the_format = parsed.schema is None or _as_json(text) is not text
+    return own.context_has_no_answer and not comes_closer and fits_the_format
+
+
+def _as_json(text: str) -> object:
+    """A framework hands JSON back in its own spacing."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def unquoted(parsed: ParsedPrompt, quoted: Sequence[Earlier]) -> ParsedPrompt:
+    """The prompt with only what came from documents left of the answers in its context."""
+    if not quoted:
+        return parsed
+
+    def cleaned(text: str) -> str:
+        for earlier in quoted:
+            text = text.replace(earlier.text, earlier.from_documents.strip())
+        return text
+
+    messages = [Message(role=m["role"], content=cleaned(m["content"])) for m in parsed.messages]
+    passages = tuple(Passage(p) for p in cleaned(parsed.context).split("\n\n") if p.strip())
+    return replace(parsed, messages=messages, passages=passages, listed=False)
+
+
+def refine_messages(parsed: ParsedPrompt, earlier: Earlier, own: Finding) -> list[Message]:
+    """The user's refine prompt. Where no document has answered yet, this chunk's answer stands in,
+    since a small model often just repeats the answer so far."""
+    shown = (parsed.existing_answer or "").strip()
+    instead = earlier.from_documents.strip() or own.context_answer or "(none yet)"
+    # A short answer may stand in the chunk or the question too, and those must not change.
+    messages = list(parsed.messages)
+    for index, message in reversed(list(enumerate(messages))):
+        masked = content = message["content"]
+        for text in (*(passage.text for passage in parsed.passages), parsed.question):
+            masked = masked.replace(text, "\0" * len(text), 1)
+        if (at := masked.rfind(shown)) >= 0:
+            changed = content[:at] + instead + content[at + len(shown) :]
+            messages[index] = Message(role=message["role"], content=changed)
+            break
+    return messages
+
+
+def combine(findings: Sequence[Finding], question: str, reply: str = "") -> Finding:
+    """The finding over all chunks, whatever their order: the weightiest, then the reply's own."""
+    return max(findings, key=lambda f: (_weight(f), gives(reply, f.context_answer, question)))
+
+
+def weightiest(answers: Sequence[Earlier]) -> Earlier:
+    return max(answers, key=lambda answer: _weight(answer.finding))
+
+
+def _weight(finding: Finding) -> tuple[int, float]:
+    return _BY_WEIGHT.index(finding.verdict), finding.closeness

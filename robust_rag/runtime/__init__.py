@@ -1,0 +1,1 @@
+"""Loading torch models and running them fast, for the engine and the encoders alike."""

@@ -1,0 +1,114 @@
+"""Linear layers on an x86 CPU, with weights laid out once for the library that multiplies them.
+
+In bfloat16, oneDNN would otherwise lay them out anew in every product, which is half of a decoding
+step. In float32, decoding waits on memory, and most models are published in 16 bits, so their
+float32 form is half padding: FBGEMM widens float16 weights as it multiplies, losing nothing.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from robust_rag.runtime import linux
+
+_FLOAT16_STEP = 2.0**-24  # its finest: only weights under 1e-5 are rounded, and by half of this
+_USUAL_ROWS = 64
+
+Packs = Mapping[int, Any]
+"""Packed copies of weights, by the address of the weights themselves."""
+
+
+class PackedLinear(nn.Module):
+    """Stands in for a frozen `nn.Linear`, with or without its plain weight."""
+
+    def __init__(self, packed: Any, bias: Tensor | None, weight: Tensor | None = None) -> None:
+        super().__init__()
+        self._packed, self.bias, self._weight = packed, bias, weight
+        self._onednn = isinstance(packed, Tensor)
+
+    @property
+    def weight(self) -> Tensor:
+        if self._weight is not None:
+            return self._weight
+        if self._onednn:
+            return self._packed.to_dense()
+        return torch.ops.quantized.linear_unpack_fp16(self._packed)[0]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.requires_grad or not inputs.numel():  # the packed product has no gradient
+            return nn.functional.linear(inputs, self.weight, self.bias)
+        if self._onednn:
+            product = torch.ops.mkldnn._linear_pointwise.default
+            return product(inputs, self._packed, self.bias, "none", [], "")
+        return torch.ops.quantized.linear_dynamic_fp16(inputs, self._packed)
+
+
+def filler(rows: int, like: Tensor) -> int:
+    """How many rows to add to a product. oneDNN compiles a kernel for each shape and keeps it, at
+    half a megabyte, so there should be few."""
+    if not (like.is_cpu and like.dtype == torch.bfloat16):
+        return 0
+    return -rows % (4 if rows <= 8 else 16 if rows <= 64 else 32)
+
+
+def pack(model: nn.Module) -> Packs:
+    """Of each linear layer that loses nothing by it. Its weights must not change afterwards."""
+    return {m.weight.data_ptr(): _packed(m) for _, _, m in _linears(model) if _fits(m.weight)}
+
+
+def use(model: nn.Module, packs: Packs) -> None:
+    for parent, name, linear in _linears(model) if packs else ():
+        if (packed := packs.get(linear.weight.data_ptr())) is not None:
+            setattr(parent, name, PackedLinear(packed, linear.bias, linear.weight))
+
+
+def shrink(model: nn.Module) -> None:
+    """Pack in place of the weights, one by one, so that both are never held for all.
+
+    They are destroyed, in any model that shares them too. One that two modules of this model
+    share is left, unless its copy is smaller.
+    """
+    users = Counter(p.data_ptr() for _, p in model.named_parameters(remove_duplicate=False))
+    for parent, name, linear in _linears(model):
+        weight = linear.weight
+        alone = users[weight.data_ptr()] == 1
+        if _fits(weight) and (alone or weight.dtype == torch.float32):
+            setattr(parent, name, PackedLinear(_packed(linear), linear.bias))
+            if alone:
+                linux.discard(weight)
+    linux.trim_heap()
+
+
+def _linears(model: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Linear]]:
+    for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
+        parent, _, own = name.rpartition(".")
+        yield model.get_submodule(parent), own, model.get_submodule(name)  # type: ignore[misc]
+
+
+def _packed(linear: nn.Linear) -> Any:
+    weight = linear.weight.detach()
+    if weight.dtype == torch.bfloat16:
+        return torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
+    bias = None if linear.bias is None else linear.bias.detach()
+    return torch.ops.quantized.linear_prepack_fp16(weight, bias)
+
+
+def _onednn_has_bfloat16() -> bool:
+    """It can be left out of a build, or held to older instructions."""
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+@torch.no_grad()
+def _fits(weight: Tensor) -> bool:
+    if torch.backends.quantized.engine not in ("x86", "fbgemm"):
+        return False
+    if type(weight) is not nn.Parameter or not weight.is_cpu:
+        return False
+    if weight.dtype == torch.bfloat16:
+        return torch.cpu._is_avx512_bf16_supported() and _onednn_has_bfloat16()
+    return weight.dtype == torch.float32 and all(
+        (rows.half() - rows).abs().max() <= _FLOAT16_STEP for rows in weight.split(256)
+    )

@@ -1,0 +1,6 @@
+"""Text that any tokenizer or server will take."""
+
+
+def encodable(text: str) -> str:
+    """Without the lone surrogates that PDF extraction and cut JSON leave."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
