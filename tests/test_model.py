@@ -4,13 +4,15 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny import FAMILIES, generate, tiny_model, tiny_tokenizer
-from transformers import AutoConfig, AutoModelForSeq2SeqLM
+from tiny import FAMILIES, WIDTH, generate, tiny_model, tiny_tokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
+from robust_rag.engine.cache import KVCache
 from robust_rag.engine.fingerprint import Fingerprint
 from robust_rag.engine.job import Job
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.engine.load import load_model, pick_device, pick_dtype
+from robust_rag.engine.network import Segment, decoder_layers
 from robust_rag.engine.tokens import ChatTokenizer, Detokenizer
 from robust_rag.errors import (
     CancelledError,
@@ -56,6 +58,106 @@ def test_a_batch_of_uneven_rows_decodes_as_transformers_does_one_by_one(family):
 
     assert [row.reply for row in rows] == [generate(model, p, n) for p, n in prompts.items()]
     assert len(set(rows[0].reply)) > 3
+
+
+SHARED_KV = {
+    "num_hidden_layers": 5,
+    "num_kv_shared_layers": 2,
+    "layer_types": ["sliding_attention", *["sliding_attention", "full_attention"] * 2],
+    "sliding_window": 12,
+    "vocab_size_per_layer_input": 258,
+    "hidden_size_per_layer_input": 4,
+}
+
+
+def gemma3n():
+    changes = {"laurel_rank": 4, "activation_sparsity_pattern": [0.95, 0.0, 0.0, 0.0, 0.0]}
+    return tiny_model("gemma3n_text", **SHARED_KV, **changes)
+
+
+def gemma4_with_shared_kv():
+    return tiny_model("gemma4_text", **SHARED_KV)
+
+
+def gemma4_with_experts():
+    experts = {"num_experts": 2, "top_k_experts": 1, "moe_intermediate_size": 8}
+    attention = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+    return tiny_model("gemma4_text", enable_moe_block=True, **experts, **attention)
+
+
+def gemma4_multimodal():
+    """The class that the published checkpoints load as."""
+    config = AutoConfig.for_model("gemma4", text_config=gemma4_with_shared_kv().config)
+    config.initializer_range = 0.3
+    config.tie_word_embeddings = False
+    return AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+
+
+def gemma4_unified():
+    return tiny_model("gemma4_unified_text", sliding_window=12, global_head_dim=16)
+
+
+def gpt_oss():
+    return tiny_model("gpt_oss")
+
+
+def smollm3():
+    return tiny_model("smollm3")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        gemma3n,
+        gemma4_with_shared_kv,
+        gemma4_with_experts,
+        gemma4_multimodal,
+        gemma4_unified,
+        gpt_oss,
+        smollm3,
+    ],
+)
+def test_a_hooked_and_a_plain_sequence_decode_as_transformers_does(make):
+    model = make()
+    lm = LanguageModel(model, tiny_tokenizer())
+    prompt = lm.tokenizer.prompt(user("A prompt that is longer than the sliding window."))
+    shift = 3 * torch.randn(WIDTH)
+
+    def shifted(_module, _inputs, hidden):
+        if hidden.ndim == 3:
+            return hidden + shift
+        return torch.cat([hidden[:1] + shift, hidden[1:]])  # Gemma 3n's first stream attends
+
+    hooks = {1: lambda hidden, _: hidden + shift}
+    cached = lm.prefill(prompt[:20])
+    sequences = lm.sequence(prompt, 16, hooks=hooks), lm.sequence(prompt, 16, after=cached)
+    hooked, plain = run(lm, *sequences)
+
+    assert plain.reply == generate(model, prompt, 16)
+    decoder_layers(model, lm.network.depth)[1].register_forward_hook(shifted)
+    assert hooked.reply == generate(model, prompt, 16) != plain.reply
+
+
+@pytest.mark.parametrize(("make", "skippable"), [(gemma3n, 0), (gemma4_with_shared_kv, 1)])
+def test_a_pass_starts_only_at_a_layer_from_which_it_is_exact(make, skippable):
+    model, tokens, states = make(), list(range(20)), []
+    network = LanguageModel(model, tiny_tokenizer()).network
+
+    def logits(first_layer, hook):
+        segment = Segment(tokens, KVCache(), len(tokens), {skippable - 1: hook})
+        return network([segment], range(first_layer, network.depth))
+
+    whole = logits(0, lambda hidden, _: states.append(hidden) or hidden)
+    torch.testing.assert_close(logits(skippable, lambda *_: states[0]), whole)
+    with pytest.raises(ModelError, match=rf"At most {skippable} layers.*base_url="):
+        logits(skippable + 1, None)
+
+
+def test_the_cache_size_counts_each_layers_own_heads():
+    lm = LanguageModel(gemma4_with_experts(), tiny_tokenizer())
+    cache = lm.prefill([1]).copy()
+    held = sum(tensor.nbytes for layer in cache.layers.values() for tensor in layer)
+    assert lm.network.bytes_per_token == held
 
 
 def test_the_publishers_repetition_penalty_applies():
@@ -153,7 +255,7 @@ def test_only_weights_that_fit_16_bits_are_packed_and_replies_stay_the_same(fami
     model = model.bfloat16().float()
     fast, plain = (LanguageModel(model, tiny_tokenizer(), frozen=f) for f in (True, False))
     assert any(isinstance(m, packed.PackedLinear) for m in fast.network.module.modules())
-    [ours], [theirs] = (run(m, m.row(TOKENIZER.prompt(user("Hi")), 12)) for m in (fast, plain))
+    [ours], [theirs] = (run(m, m.sequence(TOKENIZER.prompt(user("Hi")), 12)) for m in (fast, plain))
     assert ours.reply == theirs.reply
     assert ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-4)
 
@@ -285,4 +387,4 @@ def test_a_longrope_model_is_kept_to_the_length_at_which_positions_hold_still():
 @pytest.mark.parametrize("family", ["diffllama", "doge"])
 def test_attention_of_another_kind_is_refused(family):
     with pytest.raises(ModelError):
-        LanguageModel(tiny_model(family), tiny_tokenizer()).read([1, 2, 3])
+        LanguageModel(tiny_model(family), tiny_tokenizer()).prefill([1, 2, 3])

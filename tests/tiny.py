@@ -27,6 +27,7 @@ _SHAPE = {
     "intermediate_size": 48,
 }
 _MIXED = {"sliding_window": 12, "layer_types": ["sliding_attention"] * 2 + ["full_attention"]}
+_PER_LAYER_INPUTS = {"vocab_size_per_layer_input": 258, "hidden_size_per_layer_input": 4}
 FAMILIES = {
     "llama": _SHAPE,
     "qwen2": _SHAPE,
@@ -36,6 +37,8 @@ FAMILIES = {
     "gemma3_text": _SHAPE | _MIXED,
     "gpt2": {"n_embd": WIDTH, "n_layer": DEPTH, "n_head": 4},
     "gpt_oss": _SHAPE | _MIXED | {"num_local_experts": 2, "num_experts_per_tok": 1},
+    "smollm3": _SHAPE | {"no_rope_layers": [1, 0, 1]},
+    "gemma4_text": _SHAPE | _MIXED | _PER_LAYER_INPUTS | {"global_head_dim": 16},
 }
 
 

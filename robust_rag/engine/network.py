@@ -73,8 +73,11 @@ class Network:
         self.device = torch.device("cpu") if embeddings.is_meta else embeddings.device  # offloaded
         self.bytes_per_token = _cached_values(self.config) * embeddings.element_size()
         self._like = torch.empty(0, dtype=embeddings.dtype, device=self.device)
+        self.skippable_layers = _skippable_layers(self.config)
+        """How many of the first layers a pass can leave out, given the last one's output."""
+        stream = getattr(self.config, "altup_active_idx", None)
         for index, layer in enumerate(decoder_layers(self.module, self.depth)):
-            layer.forward = partial(_run_layer, layer.forward, index)
+            layer.forward = partial(_run_layer, layer.forward, index, stream)
         for module in self.module.modules():
             for way_in in getattr(module, "lora_dropout", {}).values():
                 way_in.register_forward_hook(_shut_out_untuned)
@@ -94,6 +97,7 @@ class Network:
         filler, spare = ([0] * packed.filler(len(own), self._like) for own in (positions, wanted))
         sizes = [*(len(s.tokens) for s in segments), len(filler)]
         layers = range(self.depth) if layers is None else layers
+        self.require_skippable(layers.start)
         untuned = None
         if any(flags := [*(s.cache.untuned for s in segments), False]):
             untuned = tensor(flags).repeat_interleave(tensor(sizes)).bool()[:, None]
@@ -111,6 +115,16 @@ class Network:
             segment.cache.tokens += segment.tokens
         return logits[0, : len(wanted)].float()
 
+    def require_skippable(self, layers: int) -> None:
+        """Training leaves out the layers below those that it changes."""
+        if layers > self.skippable_layers:
+            raise ModelError(
+                f"{type(self.module).__name__} cannot be trained from layer {layers} up: its later "
+                "layers need more from the earlier ones than one hidden state. At most "
+                f"{self.skippable_layers} layers can be left out. Train more of its layers with "
+                "LoRA, or use it untrained, in process or through base_url=."
+            )
+
 
 def twin(model: PreTrainedModel) -> PreTrainedModel:
     """A copy of the modules that shares the memory of every weight, and trains none."""
@@ -119,17 +133,22 @@ def twin(model: PreTrainedModel) -> PreTrainedModel:
     return copy.deepcopy(model, weights | {id(b): b for b in model.buffers()})
 
 
-def _run_layer(forward: Callable[..., Any], index: int, hidden: Tensor, *a: Any, **k: Any) -> Any:
+def _run_layer(
+    forward: Callable[..., Any], index: int, stream: int | None, hidden: Tensor, *a: Any, **k: Any
+) -> Any:
+    """Gemma 3n stacks several residual streams. Hooks get `stream`, the one that attends."""
     now = _current.get()
     if index in now.layers:
         hidden = forward(hidden, *a, **k)
     hooks = [s.hooks.get(index) if s.hooks else None for s in now.segments]
     if not any(hooks):
         return hidden
-    *own, filler = hidden[0].split(now.sizes)
+    states = hidden if stream is None else hidden[stream]  # (1, time, width)
+    *own, filler = states[0].split(now.sizes)
     pieces = zip(hooks, own, now.segments, strict=True)
     edited = [hook(h, len(s.cache)) if hook else h for hook, h, s in pieces]
-    return torch.cat([*edited, filler])[None]
+    states = torch.cat([*edited, filler])[None]
+    return states if stream is None else hidden.select_scatter(states, 0, stream)
 
 
 def _shut_out_untuned(_: nn.Module, __: object, inputs: Tensor) -> Tensor:
@@ -144,7 +163,10 @@ def _attention(
     now = _current.get()
     layer = module.layer_idx
     if mask is not None or layer in now.attended:
-        raise ModelError(f"{type(module).__name__} is not plain attention, so it cannot be run.")
+        raise ModelError(
+            f"{type(module).__name__} is not plain attention, so it cannot be run. Serve the model "
+            "instead, and pass base_url=."
+        )
     now.attended.add(layer)
     attend_here = partial(
         attend,
@@ -167,10 +189,22 @@ AttentionInterface.register(_ATTENTION, _attention)
 
 
 def _cached_values(config: Any) -> int:
-    """For one token, in all layers."""
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return 2 * config.num_hidden_layers * heads * width
+    """For one token, in all layers. In Gemma 4, the heads differ from layer to layer."""
+    values = 0
+    for layer in config.per_layer_config:
+        heads = getattr(layer, "num_key_value_heads", None) or layer.num_attention_heads
+        width = getattr(layer, "head_dim", None) or layer.hidden_size // layer.num_attention_heads
+        values += 2 * heads * width
+    return values
+
+
+def _skippable_layers(config: Any) -> int:
+    if getattr(config, "altup_num_inputs", 1) > 1:  # a hook restores only one residual stream
+        return 0
+    sharing = getattr(config, "kv_sharing_modes", ())
+    if "reuse" in sharing:  # later layers take their keys and values from those that store them
+        return sharing.index("store")
+    return config.num_hidden_layers
 
 
 def _configured_window(config: Any, layer: int) -> int | None:
@@ -191,7 +225,8 @@ def _require_plain_attention(model: PreTrainedModel) -> None:
     ):
         raise ModelError(
             f"{type(model).__name__} cannot be run: robust-rag needs a decoder-only language model "
-            "with full or sliding-window attention in every layer."
+            "with full or sliding-window attention in every layer. Serve it instead, and pass "
+            "base_url=."
         )
 
 
