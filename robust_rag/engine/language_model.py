@@ -42,13 +42,14 @@ class LanguageModel:
         chat_template_kwargs: Mapping[str, Any] | None = None,
         *,
         frozen: bool = False,
+        fixed_date: bool = False,
     ) -> None:
         """With `frozen`, nobody will change the weights, so they may be copied to a faster form."""
         self.model = model
         self.name: str = model.name_or_path or type(model).__name__
         self._packs = packed.pack(model) if frozen else {}
         self.network = Network(model, self._packs)
-        self.tokenizer = ChatTokenizer(tokenizer, chat_template_kwargs)
+        self.tokenizer = ChatTokenizer(tokenizer, chat_template_kwargs, fixed_date=fixed_date)
         self.loop = Loop(self.network)
         self.recalls_untuned = False
         """Whether closed-book questions go to the model without its LoRA."""

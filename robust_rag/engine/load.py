@@ -28,10 +28,12 @@ def load_model(
     model_kwargs: Mapping[str, Any] | None = None,
     chat_template_kwargs: Mapping[str, Any] | None = None,
     frozen: bool = True,
+    fixed_date: bool = False,
 ) -> LanguageModel:
     """From a Hub id or a folder, or around a loaded model, which is never moved or cast.
 
-    Pass `frozen=False` to change the weights afterwards.
+    Pass `frozen=False` to change the weights afterwards. With `fixed_date`, a chat template
+    that prints the date prints the same one every day, so that a run can be resumed.
     """
     options = {"revision": revision, "trust_remote_code": False, **(model_kwargs or {})}
     if isinstance(model, str | os.PathLike):
@@ -55,8 +57,9 @@ def load_model(
         raise InputError(
             f"tokenizer is a {type(tokenizer).__name__}; give a Hub id, a folder or a tokenizer."
         )
+    frozen = frozen and loaded is not model
     return LanguageModel(
-        loaded, tokenizer, chat_template_kwargs, frozen=frozen and loaded is not model
+        loaded, tokenizer, chat_template_kwargs, frozen=frozen, fixed_date=fixed_date
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from robust_rag.engine.tokens import ChatTokenizer, Detokenizer
+from robust_rag.engine.tokens import CHANNEL, END, MESSAGE, ChatTokenizer, Detokenizer
 
 
 class ReplyText:
@@ -12,7 +12,8 @@ class ReplyText:
         self._plain = Detokenizer(tokenizer)
         self._marked = Detokenizer(tokenizer, special=True)  # the marks may be special tokens
         self._marks = tokenizer.thinking_marks
-        self._replying = self._marks is None
+        self._in_channels = tokenizer.awaits_channel(prompt)
+        self._replying = self._marks is None and not self._in_channels
         self._seen = self._marks[0] if self._marks and tokenizer.opens_thinking(prompt) else ""
         self._held = ""
         self._strip = False
@@ -23,7 +24,7 @@ class ReplyText:
         if not self._replying:
             self._seen += self._marked.add(tokens, last=last)
             self._held += piece
-            piece = self._after_thinking(last)
+            piece = self._final_channel(last) if self._in_channels else self._after_thinking(last)
         if self._strip:
             piece = piece.lstrip()
             self._strip = not piece
@@ -38,4 +39,15 @@ class ReplyText:
         thinking, ended, reply = seen.removeprefix(start).partition(end)
         self.thinking = thinking.strip() or None
         self._replying = self._strip = bool(ended)
+        return reply
+
+    def _final_channel(self, last: bool) -> str:
+        """The final channel holds the reply, and every message before it is thinking."""
+        if last and CHANNEL not in self._seen:
+            return self._held
+        earlier, _, final = self._seen.partition(f"{CHANNEL}final")
+        thoughts = [message.partition(MESSAGE)[2].strip() for message in earlier.split(END)]
+        self.thinking = "\n\n".join(filter(None, thoughts)) or None
+        _, opened, reply = final.partition(MESSAGE)
+        self._replying = self._strip = bool(opened)
         return reply

@@ -3,20 +3,29 @@
 import copy
 import threading
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from robust_rag.answer import Message
+from robust_rag.engine import template
 from robust_rag.errors import InputError
 from robust_rag.text import encodable
 
 _TRANSCRIPT = (
     "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n{% endfor %}Assistant:"
 )
-_THINKING_MARKS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
+_THINKING_MARKS = (
+    ("<think>", "</think>"),
+    ("[THINK]", "[/THINK]"),
+    ("<|channel>thought", "<channel|>"),  # Gemma 4
+)
+# In the harmony format of gpt-oss, each message of a reply starts by naming its channel.
+CHANNEL, MESSAGE, END = "<|channel|>", "<|message|>", "<|end|>"
+_BEFORE_CHANNEL = "<|start|>assistant"
+_TAIL = 32  # tokens, enough for any mark
 _COUNTED_AT_ONCE = 20_000  # characters
 
 
@@ -24,34 +33,54 @@ class ChatTokenizer:
     """A thread-safe tokenizer under which control tokens in a message stay text."""
 
     def __init__(
-        self, tokenizer: PreTrainedTokenizerBase, template_kwargs: Mapping[str, Any] | None = None
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        template_kwargs: Mapping[str, Any] | None = None,
+        *,
+        fixed_date: bool = False,
     ) -> None:
+        """Where the template has a switch, thinking is off unless `enable_thinking` is passed."""
         self.backend = tokenizer
         self._lock = threading.Lock()  # each call writes its options to a shared backend
-        self._template_kwargs = dict(template_kwargs or {})
+        options = dict(template_kwargs or {})
+        options["enable_thinking"] = bool(options.get("enable_thinking"))
         self.turn_ends: tuple[str, ...] = ()
         """Text that ends a reply, for a model that has no chat template."""
-        if tokenizer.chat_template is None and "chat_template" not in self._template_kwargs:
-            self._template_kwargs["chat_template"] = _TRANSCRIPT
+        if tokenizer.chat_template is None and not options.get("chat_template"):
+            options["chat_template"] = _TRANSCRIPT
             self.turn_ends = ("\nUser:",)
-        known = f"{tokenizer.chat_template} {' '.join(tokenizer.get_added_vocab())}"
+        source = _template_source(tokenizer, options)
+        options["chat_template"] = template.with_fixed_date(source) if fixed_date else source
+        self._options = options
+        self._switches = template.switches_in(source)
+        self._switched_on = "enable_thinking" in source and options["enable_thinking"]
+        self._has_channels = CHANNEL in source and MESSAGE in source
+        known = f"{source} {' '.join(tokenizer.get_added_vocab())}"
         self.thinking_marks = next((pair for pair in _THINKING_MARKS if pair[0] in known), None)
         """Around a reasoning model's thinking."""
 
     def prompt(self, messages: Sequence[Message], *, thinking: bool = True) -> list[int]:
-        """The tokens up to the start of the assistant's reply."""
+        """The tokens up to the start of the assistant's reply.
+
+        With `thinking=False`, the same tokens are followed by whatever makes the model answer at
+        once. The two prompts can thus share a KV cache, and text can be appended to this one.
+        """
         if thinking:
-            return self._prompt(messages, self._template_kwargs)
-        tokens = self._prompt(messages, self._template_kwargs | {"enable_thinking": False})
-        if self.thinking_marks and self.opens_thinking(tokens):  # the template has no switch
+            return self._prompt(messages, self._options)
+        if self._switched_on and not self.thinking_marks:  # there is no known block to close
+            return self._prompt(messages, self._options | {"enable_thinking": False})
+        tokens = self._prompt(messages, self._options)
+        if ending := self._end_of_thinking(messages, tokens):
             with self._lock:
-                end = f"\n{self.thinking_marks[1]}\n\n"
-                tokens += self.backend.encode(end, add_special_tokens=False)
+                tokens += self.backend.encode(ending, add_special_tokens=False)
         return tokens
 
     def opens_thinking(self, prompt: Sequence[int]) -> bool:
-        marks = self.thinking_marks
-        return bool(marks and self.decode(prompt[-8:], special=True).rstrip().endswith(marks[0]))
+        return bool(self.thinking_marks and self._ends_with(prompt, self.thinking_marks[0]))
+
+    def awaits_channel(self, prompt: Sequence[int]) -> bool:
+        """Whether the reply will start by naming a channel."""
+        return self._has_channels and self._ends_with(prompt, _BEFORE_CHANNEL)
 
     def exceeds(self, text: str, tokens: int) -> bool:
         """Whether the text surely has more tokens, in a time that only `tokens` decides."""
@@ -82,40 +111,66 @@ class ChatTokenizer:
             )
         return str(text)
 
-    def _prompt(self, messages: Sequence[Message], options: dict[str, Any]) -> list[int]:
-        try:
-            return self._render(messages, options)
-        except (TemplateError, TypeError, ValueError):
-            pass
-        try:
-            return self._render(_alternating(messages), options)
-        except (TemplateError, TypeError, ValueError) as error:
-            raise InputError(f"The model's chat template refuses the messages: {error}") from error
+    def _ends_with(self, prompt: Sequence[int], mark: str) -> bool:
+        return self.decode(prompt[-_TAIL:], special=True).rstrip().endswith(mark)
 
-    def _render(self, messages: Sequence[Message], options: dict[str, Any]) -> list[int]:
-        turns: Any = [{**m, "content": encodable(m["content"])} for m in messages]
+    def _end_of_thinking(self, messages: Sequence[Message], prompt: Sequence[int]) -> str:
+        """The text after which the model can no longer think; empty if it would not anyway."""
+        if self.awaits_channel(prompt):
+            return f"{CHANNEL}final{MESSAGE}"
+        if not self.thinking_marks:
+            return ""
+        start, end = self.thinking_marks
+        if self._ends_with(prompt, start):
+            return f"\n{end}\n\n"
+        switched = any(template.is_switch(message, self._switches) for message in messages)
+        may_think = self._switched_on or switched
+        return self._empty_block if may_think and not self._ends_with(prompt, end) else ""
+
+    @cached_property
+    def _empty_block(self) -> str:
+        """An empty thinking block, spaced as the template's own if it writes one."""
+        assert self.thinking_marks
+        start, end = self.thinking_marks
+        options = self._options | {"enable_thinking": False}
+        rendered = self._apply([Message(role="user", content="Hi")], options, tokenize=False)
+        if start in rendered and rendered.rstrip().endswith(end):
+            return str(rendered[rendered.rindex(start) :])
+        return f"{start}\n{end}"
+
+    def _prompt(self, messages: Sequence[Message], options: dict[str, Any]) -> list[int]:
+        """From the first form of the messages that the template takes and renders in full."""
+        cleaned: Any = [{**m, "content": encodable(m["content"])} for m in messages]
+        problem = ""
+        for turns in template.fallbacks(cleaned, self._switches):
+            try:
+                rendered = self._apply(turns, options, tokenize=False)
+                lost = template.lost_message(turns, rendered, self._switches)
+                if lost is None:
+                    return list(self._apply(turns, options, tokenize=True))
+                problem = template.describe_loss(lost, self._switches)
+            except (TemplateError, TypeError, ValueError) as error:
+                problem = f"refuses the messages: {error}"
+        raise InputError(f"The model's chat template {problem}")
+
+    def _apply(self, turns: Any, options: dict[str, Any], *, tokenize: bool) -> Any:
         with self._lock:
-            tokens: Any = self.backend.apply_chat_template(
+            return self.backend.apply_chat_template(
                 turns,
                 add_generation_prompt=True,
+                tokenize=tokenize,
                 return_dict=False,
-                sanitize_control_tokens=True,
+                sanitize_control_tokens=tokenize,
                 tokenizer_kwargs={"verbose": False},
                 **options,
             )
-        return list(tokens)
 
 
-def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """The same text as user and assistant turns alone, for templates that take nothing else."""
-    turns: list[Message] = []
-    for message in messages:
-        role = "assistant" if message["role"] == "assistant" else "user"
-        if turns and turns[-1]["role"] == role:
-            turns[-1]["content"] += "\n\n" + message["content"]
-        else:
-            turns.append({"role": role, "content": message["content"]})
-    return turns
+def _template_source(tokenizer: PreTrainedTokenizerBase, options: Mapping[str, Any]) -> str:
+    try:
+        return tokenizer.get_chat_template(options.get("chat_template"), options.get("tools"))
+    except ValueError as error:  # there are several templates, and none is the default
+        raise InputError(f"Name a chat_template in chat_template_kwargs. {error}") from error
 
 
 class Detokenizer:

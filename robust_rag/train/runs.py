@@ -90,6 +90,7 @@ def started(
             dtype="float32" if tunes_all else recipe.dtype,
             revision=recipe.revision,
             frozen=not tunes_all,
+            fixed_date=True,
         )
         identity = digest(asdict(Fingerprint.of(model.model)), str(model.model.dtype))
         (folder := (work or own) / identity[:16]).mkdir(parents=True, exist_ok=True)
