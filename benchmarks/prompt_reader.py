@@ -30,6 +30,7 @@ _PIECES = [
         "---\n",
     ),
     *("These notes:\n", "Document(", "page_content='", "Source 1:", "url: a\n", "Human: ", "JSON "),
+    *("é-", "“a. ", "«", "東。", "> "),
 ]
 _SMALL, _TIMES = 4_000, 8
 _MOST = 3 * _TIMES  # a square would give 64
