@@ -9,7 +9,7 @@ from test_llm import CONFLICT, FALSE, FROM_MEMORY, IRRELEVANT, QUESTION, TRUE, U
 
 from robust_rag import Notices, Passage
 from robust_rag.check.calibration import Linear
-from robust_rag.check.matching import agree, same, sentence_at
+from robust_rag.check.matching import agree, same
 from robust_rag.errors import AdapterError
 
 CANNOT = "I cannot answer this: the documents do not say."
@@ -260,10 +260,3 @@ TEXT = st.text("AB ab.\n1,", max_size=600)
 def test_agreement_is_symmetric_and_reflexive(first, second):
     assert agree(first, first, "Who?")
     assert agree(first, second, "Who?") == agree(second, first, "Who?")
-
-
-@settings(derandomize=True, deadline=None)
-@given(TEXT, TEXT)
-def test_a_quote_is_short_and_holds_its_word(before, after):
-    quote = sentence_at(f"{before} Onhava {after}", len(before) + 1)
-    assert "Onhava" in quote and len(quote) <= 480 and "\n" not in quote

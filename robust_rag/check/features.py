@@ -14,9 +14,9 @@ from robust_rag.check.matching import (
     names,
     new_words,
     same,
-    sentence_at,
     topic_words,
 )
+from robust_rag.sentences import sentence_at
 
 
 def for_passage(question: str, passage: str, span: Span) -> Features:

@@ -22,9 +22,6 @@ _CURRENCY = re.compile("[$£€¥₹]")
 _MINUS = re.compile(r"(?<![\w%])[-−]\d")
 _INITIALS = re.compile(r"\b[A-Z](?:\.[A-Z])+\b")
 _ACRONYM = re.compile(r"\b[A-Z]{2,6}\b")
-SENTENCE_BREAK = re.compile(r"\n|(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.) +(?=[A-Z\"(])")
-"""The end of a line, or of a sentence unless it may be an initial or a title ("J. K.", "Dr.")."""
-_REACH = 240
 _POLAR = re.compile(
     r"\W*(yes\b|(?:no|true|false)(?![ \t-]*\w)|no(?= (?:it|s?he|they|there)\b))", re.IGNORECASE
 )
@@ -143,19 +140,6 @@ def names(question: str) -> set[str]:
     """The proper names and numbers in a question, which a passage that answers it seldom lacks."""
     marked = (word for word in question.split()[1:] if word != word.lower() or word[0].isdigit())
     return topic_words(" ".join(marked)) - {"i"}
-
-
-def sentence_at(text: str, position: int) -> str:
-    """The sentence or line around a position, or the nearby part of a very long one."""
-    start = max(position - _REACH, 0)
-    breaks = [start, *(m.end() for m in SENTENCE_BREAK.finditer(text, start, position))]
-    end = SENTENCE_BREAK.search(text, position, position + _REACH)
-    found = text[breaks[-1] : end.start() if end else position + _REACH].split()
-    if len(breaks) == 1 and start and found[1:]:
-        found[0] = "…"
-    if not end and position + _REACH < len(text) and found[1:]:
-        found[-1] = "…"
-    return " ".join(found)
 
 
 def _among(word: str, others: set[str]) -> bool:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from robust_rag.answer import Passage, Verdict
 from robust_rag.check.candidates import Candidate
-from robust_rag.check.matching import same, sentence_at
+from robust_rag.check.matching import same
 from robust_rag.check.scores import Scores
 from robust_rag.prompts import ParsedPrompt
+from robust_rag.sentences import sentence_at
 
 CONTRADICTS = "the context contradicts memory"
 AGREES = "memory agrees with the context"

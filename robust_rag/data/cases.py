@@ -8,12 +8,13 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from robust_rag.check.matching import SENTENCE_BREAK, coverage, mentions, topic_words
+from robust_rag.check.matching import coverage, mentions, topic_words
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Scenario
 from robust_rag.data.swaps import falsify, swap
 from robust_rag.retrieval.dense import Encoder, Vectors, nearest
 from robust_rag.retrieval.hits import Retriever
+from robust_rag.sentences import split_sentences
 
 _NEIGHBOURS = 64
 _SYNONYMS = 0.75  # answers whose embeddings are closer than this may well mean the same
@@ -175,7 +176,7 @@ def _thinned(pool: Sequence[Record]) -> list[Record]:
 
 def is_long(context: str) -> bool:
     """Whether it has more than one sentence or line."""
-    return bool(SENTENCE_BREAK.search(context))
+    return len(split_sentences(context)) > 1
 
 
 def _short_lie(lie: Record) -> str | None:
@@ -188,5 +189,5 @@ def _sentence(record: Record, context: str, answers: Iterable[str]) -> str | Non
     if record.yes_or_no:
         return None
     topic = topic_words(record.question)
-    stating = [part.strip() for part in SENTENCE_BREAK.split(context) if mentions(part, answers)]
+    stating = [part.text for part in split_sentences(context) if mentions(part.text, answers)]
     return max(stating, key=lambda part: coverage(topic, part), default=None)

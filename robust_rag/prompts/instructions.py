@@ -3,6 +3,7 @@
 import re
 
 from robust_rag.prompts.labels import CONTEXT_NOUN, is_cue, is_rule, label
+from robust_rag.sentences import split_sentences
 
 MASK = "\ue000"
 """Stands where text was taken out of a prompt. A sentence that holds it is dropped."""
@@ -102,7 +103,6 @@ _ATTRIBUTION = re.compile(
     re.IGNORECASE,
 )
 _BULLET = re.compile(r"(?:[-*•]|\d{1,2}[.)]) ")
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\.\.\.)(?<!e\.g\.)(?<!i\.e\.) ")
 _TAG = re.compile(r"</?[\w-]{1,40}>")
 
 
@@ -110,7 +110,8 @@ def sentences(line: str) -> list[str]:
     """A line's sentences, without its bullet."""
     line = " ".join(line.replace("’", "'").split())
     bullet = _BULLET.match(line)
-    return _SENTENCE_END.split(line[bullet.end() if bullet else 0 :])
+    found = split_sentences(line[bullet.end() if bullet else 0 :])
+    return [sentence.text for sentence in found] or [""]
 
 
 def continues(previous: str, line: str) -> bool:
