@@ -93,6 +93,7 @@ def test_intervals_against_published_values():
     assert estimates.mean([1, 2, 3]).high == pytest.approx(2 + 4.303 / 3**0.5, abs=1e-3)
     assert estimates.geometric_mean([1, 4]).value == pytest.approx(2)
     assert estimates.mean([5]).low is None
+    assert estimates.mean([5, 5]).low == 5
 
 
 def test_the_interval_of_a_gain_covers_the_truth_as_often_as_it_says():
@@ -135,6 +136,15 @@ def test_calibration_error_and_auroc_by_hand():
     sure, hits = np.array([0.95, 0.95, 0.25, 0.25, 1.0]), np.array([1.0, 0, 0, 1, 1])
     assert confidence.calibration_error(sure, hits) == pytest.approx((0.9 + 0.5) / 5)
     assert confidence.auroc(sure, hits) == pytest.approx((1.5 + 0.5 + 2) / 6)
+
+
+@pytest.mark.filterwarnings("error")
+def test_auroc_has_an_interval_though_some_resamples_have_no_wrong_answer():
+    answers = [("Paris", 0.9), ("Paris", 0.4), ("Nice", 0.5)]
+    outcomes = [outcome(committed=text, confidence=sure) for text, sure in answers]
+    assert confidence.assess(outcomes, "ours")["auroc"] == estimates.Estimate(0.5, 0, 1, 3)
+    assert "auroc" not in confidence.assess(outcomes[:2], "ours")
+    assert confidence.assess(outcomes[:1], "ours")["calibration_error"].low is None
 
 
 @pytest.mark.parametrize(

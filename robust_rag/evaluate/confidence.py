@@ -1,10 +1,12 @@
 """How well `Answer.confidence` tells right short answers from wrong ones."""
 
+import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
+from scipy.stats import DegenerateDataWarning, bootstrap
+from sklearn.metrics import roc_auc_score
 
 from robust_rag.evaluate import measures
 from robust_rag.evaluate.estimates import Estimate
@@ -23,9 +25,9 @@ def calibration_error(confidences: _Values, hits: _Values) -> float:
 
 def auroc(confidences: _Values, hits: _Values) -> float:
     """How often a right answer has more confidence than a wrong one; NaN without both."""
-    right, wrong = hits.sum(), len(hits) - hits.sum()
-    ranks = rankdata(confidences) @ hits - right * (right + 1) / 2
-    return float(ranks / (right * wrong)) if right and wrong else np.nan
+    if hits.min() == hits.max():
+        return np.nan
+    return float(roc_auc_score(hits, confidences))
 
 
 def assess(outcomes: Sequence[Outcome], method: str) -> dict[str, Estimate]:
@@ -39,11 +41,29 @@ def assess(outcomes: Sequence[Outcome], method: str) -> dict[str, Estimate]:
     )
     if not len(pairs):
         return {}
-    resamples = np.random.default_rng(0).choice(pairs, (_RESAMPLES, len(pairs)))
+    confidences, hits = pairs.T
+    found = {"calibration_error": _bootstrapped(calibration_error, confidences, hits)}
+    if not np.isnan(auroc(confidences, hits)):
+        found["auroc"] = _bootstrapped(auroc, confidences, hits)
+    return found
 
-    def estimate(of: Callable[[_Values, _Values], float]) -> Estimate:
-        low, high = np.nanpercentile([of(*sample.T) for sample in resamples], [2.5, 97.5])
-        return Estimate(of(*pairs.T), float(low), float(high), len(pairs))
 
-    found = {"calibration_error": estimate(calibration_error)}
-    return found if np.isnan(auroc(*pairs.T)) else found | {"auroc": estimate(auroc)}
+def _bootstrapped(
+    statistic: Callable[[_Values, _Values], float], confidences: _Values, hits: _Values
+) -> Estimate:
+    """The statistic, with a percentile interval over the resamples for which it is defined."""
+    value, n = statistic(confidences, hits), len(hits)
+    if n < 2:
+        return Estimate(value, None, None, n)
+    # scipy's own interval is NaN, with a warning, once a resample has no AUROC.
+    with warnings.catch_warnings(action="ignore", category=DegenerateDataWarning):
+        resampled = bootstrap(
+            (confidences, hits),
+            statistic,
+            paired=True,
+            n_resamples=_RESAMPLES,
+            method="percentile",
+            rng=np.random.default_rng(0),
+        )
+    low, high = np.nanpercentile(resampled.bootstrap_distribution, [2.5, 97.5])
+    return Estimate(value, float(low), float(high), n)

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from statistics import fmean
 
+from scipy.stats import binomtest, sem
 from scipy.stats import t as student
 
 _Z = 1.96
@@ -21,13 +22,9 @@ class Estimate:
 
 def share(hits: Sequence[float]) -> Estimate:
     """Of zeros and ones, with Wilson's interval."""
-    count, n = sum(hits), len(hits)
-    centre = (count + _Z**2 / 2) / (n + _Z**2)
-    half = _Z * math.sqrt(count * (n - count) / n + _Z**2 / 4) / (n + _Z**2)
-    value = count / n
-    return Estimate(
-        value, min(max(centre - half, 0.0), value), max(min(centre + half, 1.0), value), n
-    )
+    count, n = int(sum(hits)), len(hits)
+    interval = binomtest(count, n).proportion_ci(method="wilson")
+    return Estimate(count / n, float(interval.low), float(interval.high), n)
 
 
 def difference(changes: Sequence[float]) -> Estimate:
@@ -46,8 +43,9 @@ def mean(values: Sequence[float]) -> Estimate:
     n, centre = len(values), fmean(values)
     if n < 2:
         return Estimate(centre, None, None, n)
-    half = float(student.ppf(0.975, n - 1)) * stdev(values) / math.sqrt(n)
-    return Estimate(centre, centre - half, centre + half, n)
+    # The interval is scaled here, since scipy gives NaN for a scale of 0.
+    low, high = (centre + float(end * sem(values)) for end in student.interval(0.95, n - 1))
+    return Estimate(centre, low, high, n)
 
 
 def geometric_mean(values: Sequence[float]) -> Estimate:
