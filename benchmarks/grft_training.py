@@ -23,6 +23,7 @@ from robust_rag.data.cases import CaseBuilder
 from robust_rag.data.selection import Selection, in_order, usable
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.engine.load import load_model
+from robust_rag.generators.local import LocalGenerator
 from robust_rag.retrieval.dense import Encoder
 from robust_rag.settings import DEFAULT_MODEL
 from robust_rag.train import calibration
@@ -37,7 +38,7 @@ _TARGET = 5
 def ours(model: LanguageModel, samples: Sequence[Sample], recipe: Recipe, layer: int) -> int:
     """Returns the number of steps."""
     with tempfile.TemporaryDirectory() as name:
-        stored = read_samples(model, samples, layer, recipe.positions, Path(name))
+        stored = read_samples(LocalGenerator(model), samples, layer, recipe.positions, Path(name))
         gate = calibration.fit_gate(stored)
         # With no gate, no sample is left out, as one that a gate shuts out would be.
         every = recipe.model_copy(update={"gate": "none"})

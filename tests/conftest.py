@@ -5,7 +5,14 @@ import json
 import pytest
 import torch
 from scripted import OPEN, ScriptedExtractor, ScriptedGenerator, ScriptedNetwork
-from tiny import bag_of_words, tiny_adapter, tiny_calibration, tiny_model, tiny_tokenizer
+from tiny import (
+    ALWAYS_ANSWERS,
+    bag_of_words,
+    tiny_adapter,
+    tiny_calibration,
+    tiny_model,
+    tiny_tokenizer,
+)
 
 from robust_rag import RobustLLM
 from robust_rag.adapters import store
@@ -39,7 +46,7 @@ def scripted_extractor(request, monkeypatch):
         return
     for module in ("loading", "evaluate.trial", "train.evidence"):
         monkeypatch.setattr(f"robust_rag.{module}.AnswerExtractor", ScriptedExtractor)
-    monkeypatch.setattr(calibration, "general", general_with)
+    monkeypatch.setattr(calibration, "general", lambda: general_with(no_answer=ALWAYS_ANSWERS))
 
 
 @pytest.fixture
@@ -99,9 +106,11 @@ def readings(monkeypatch):
 def tiny_llm(tmp_path_factory):
     """Makes a RobustLLM on a tiny random model, whose gate is always shut or always open."""
 
-    def make(family="llama", *, gate_open=False, window=8192, **settings):
+    def make(family="llama", *, gate_open=False, gate_noise=0, window=8192, **settings):
         model, folder = tiny_model(family, window=window), tmp_path_factory.mktemp("adapter")
-        store.save(tiny_adapter(model, gate_open=gate_open), "", folder)
+        adapter = tiny_adapter(model, gate_open=gate_open)
+        adapter.grft.gate.weight.normal_(0, gate_noise)  # so that it shows a change in the states
+        store.save(adapter, "", folder)
         settings = {"adapter": folder, "max_tokens": 8, "tokenizer": tiny_tokenizer(), **settings}
         return RobustLLM(model, **settings)
 

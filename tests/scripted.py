@@ -41,7 +41,9 @@ def _reply(prompt, edited):
         return markers.contradictory(recalled, stated) if stated else markers.unhelpful(recalled)
     if opening.endswith('"'):
         return f'{answer}"'
-    if opening == "A:":  # the second closed-book wording, which agrees only with firm memory
+    if opening == "A:" or (
+        not opening and "Mercury" in question
+    ):  # the quiz, which agrees only with firm memory
         return f" {known or 'Elsewhere'}"
     if country is None:
         return "Hello there."
@@ -65,11 +67,9 @@ class ScriptedGenerator(Generator):
 
     def write(self, prompt):
         text = as_text(prompt.messages, prompt.prefill)
-        if self.capabilities.prefill or prompt.purpose is Purpose.REPLY:
-            return _reply(text, edited=False)
-        if prompt.purpose is Purpose.SHORT_ANSWER:
+        if prompt.purpose is Purpose.SHORT_ANSWER and not prompt.prefill:
             return re.findall(r"Reply: It is (\w+)", text)[-1]
-        return _reply(text + ("A:" if "few words" in text else "Answer:"), edited=False).strip()
+        return _reply(text, edited=False)
 
     async def stream(self, prompt):
         assert self.capabilities.prefill or not prompt.prefill

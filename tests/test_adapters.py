@@ -83,7 +83,21 @@ def test_a_format_1_adapter_opens_and_takes_the_general_calibration(folder):
     torch.testing.assert_close(loaded.grft.state_dict(), weights, rtol=0, atol=0)
     assert llm(adapter=folder).answer(*ASK).confidence is not None
     store.save(loaded, "", folder, overwrite=True)
-    assert store.load(folder).config.format_version == 2
+    assert store.load(folder).config.format_version == 3
+
+
+def test_format_2_opens_whole_and_is_saved_in_the_current_format(tmp_path):
+    bundled = store.BUNDLED / "smollm2-360m-instruct"
+    stored = json.loads((bundled / store.CONFIG_FILE).read_text())
+    assert stored["format_version"] == 2
+    old, new = stored["judge"], store.load(bundled).config.judge
+
+    assert new.private.weights == old["local"]["weights"]
+    assert [own.no_answer for own in new.curve] == [own["silent"] for own in old["curve"]]
+    for head, was in zip(new.heads.values(), old["heads"].values(), strict=True):
+        assert (head.bias, *head.weights.values()) == (was["bias"], *was["weights"].values())
+    store.save(store.load(bundled), "", tmp_path)
+    assert store.load(tmp_path).config.judge == new
 
 
 def test_a_model_without_weights_is_judged_and_grft_names_the_command():

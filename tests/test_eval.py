@@ -4,16 +4,18 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 from rl_run import letters
+from scripted import ScriptedGenerator
 from tiny import bag_of_words, generate, tiny_adapter, tiny_model, tiny_tokenizer
 from typer.testing import CliRunner
 
-from robust_rag import RobustLLM
+from robust_rag import RobustLLM, background
 from robust_rag.adapters import store
 from robust_rag.cli import app
 from robust_rag.data import sources
@@ -24,6 +26,8 @@ from robust_rag.engine.language_model import LanguageModel
 from robust_rag.evaluate import choices, contrast, cost, evaluation, methods, questions
 from robust_rag.evaluate.predictions import Runner, commit
 from robust_rag.evaluate.trial import Bench, Said, Trial
+from robust_rag.generators import Session
+from robust_rag.generators.local import LocalGenerator
 from robust_rag.journal import Journal
 from robust_rag.train import tuning
 from robust_rag.train.rl import trainer
@@ -40,6 +44,10 @@ def arguments(recipe, tmp_path, monkeypatch):
     options = {"data": recipe.data[0], "model": recipe.model, "adapter": tmp_path / "adapter"}
     options |= {"out": tmp_path / "out", "n": 3, "max-tokens": 4, "timed": 2, "dtype": "float32"}
     return ["eval", *(f"--{name}={value}" for name, value in options.items())]
+
+
+def bench(model):
+    return Bench.local(LocalGenerator(model))
 
 
 def run(*arguments):
@@ -128,7 +136,7 @@ def test_changed_code_or_settings_are_measured_again(arguments, monkeypatch):
     for change in ("--max-tokens=5", "--prompt=short", "--dtype=bfloat16", "--n=3"):
         if change == "--n=3":
             monkeypatch.setattr(methods, "_source", lambda: "edited")
-        with pytest.raises(RuntimeError, match="not callable"):
+        with pytest.raises(TypeError, match="not callable"):
             run(*arguments, change)
 
 
@@ -145,7 +153,7 @@ def test_long_contexts_fill_the_long_columns_too(arguments, recipe, tmp_path):
 
 def test_a_prediction_is_kept_even_if_a_later_method_fails_on_its_case(tmp_path):
     model = LanguageModel(tiny_model(), tiny_tokenizer())
-    plain, cad = methods.load(model, choices.parse("cad"), {})
+    plain, cad = methods.load(bench(model), choices.parse("cad"), {})
     with Journal(tmp_path / "cache") as journal:
         runner = Runner(journal, "default", 2)
         with pytest.raises(ZeroDivisionError):
@@ -153,14 +161,14 @@ def test_a_prediction_is_kept_even_if_a_later_method_fails_on_its_case(tmp_path)
         assert journal.get(runner.key(plain, CASE))
 
 
-def test_a_trial_does_not_pile_up_caches(tmp_path, monkeypatch):
+def test_the_methods_of_a_trial_read_its_context_once(tmp_path):
     model = LanguageModel(tiny_model(), tiny_tokenizer())
-    lineup = methods.load(model, choices.parse(",".join(choices.UNTRAINED)), {})
-    trials, trial = [], Runner.trial
-    monkeypatch.setattr(Runner, "trial", lambda *a: trials.append(trial(*a)) or trials[-1])
+    chosen = choices.parse("grft,grft-requery,robust", str(save_adapter(tmp_path / "a")))
+    case = replace(CASE, passages=("It is Nice. " * 300,))
     with Journal(tmp_path / "cache") as journal:
-        Runner(journal, "default", 2).run(lineup, [CASE])
-    assert len(trials[0].shared.caches) == len(lineup[0].bench.prefixes) + 2
+        lineup = methods.load(bench(model), chosen, methods.locate(chosen))
+        Runner(journal, "default", 2).run(lineup, [case])
+    assert 1 < model.loop.tokens_read / len(case.passages[0]) < 1.5
 
 
 @pytest.mark.parametrize(
@@ -172,12 +180,11 @@ def test_a_trial_does_not_pile_up_caches(tmp_path, monkeypatch):
     ],
 )
 def test_a_reply_commits_to_its_draft_only_if_it_bears_it_out(text, committed):
-    def finish(lead):
+    async def finish(lead):
         return "boiled down" if lead.startswith(text[:-1]) else "Nice."
-        yield
 
-    with pytest.raises(StopIteration, match=f"^{committed}$"):
-        next(commit(Said(text, finish), CASE.record))
+    session = Session(ScriptedGenerator())
+    assert background.run(commit(Said(text, finish), CASE.record, session)) == committed
 
 
 def test_two_processes_share_the_work_and_agree_with_one(arguments, tmp_path):
@@ -187,7 +194,7 @@ def test_two_processes_share_the_work_and_agree_with_one(arguments, tmp_path):
         "import os, scripted, tiny\n"
         "from robust_rag import cli\n"
         "from robust_rag.evaluate import evaluation, predictions, trial\n"
-        "trial.Reader = scripted.ScriptedReader\n"
+        "trial.AnswerExtractor = scripted.ScriptedExtractor\n"
         "evaluation.Encoder = lambda name: tiny.bag_of_words\n"
         "predict = predictions.Runner._predict\n"
         "def spy(*a): os.write(1, f\"<{os.environ['RANK']}>\".encode()); return predict(*a)\n"
@@ -263,7 +270,7 @@ def test_a_file_is_tested_whole_unless_it_was_trained_on(recipe):
 def test_the_measured_methods_reply_as_the_product_does(tmp_path):
     model, adapter = LanguageModel(tiny_model(), tiny_tokenizer()), save_adapter(tmp_path / "a")
     chosen = choices.parse("cot,astute,cad,icl,grft,robust", str(adapter))
-    lineup = methods.load(model, chosen, methods.locate(chosen))
+    lineup = methods.load(bench(model), chosen, methods.locate(chosen))
 
     def texts(lineup, name):
         with Journal(tmp_path / name) as journal:
@@ -283,7 +290,7 @@ def test_the_measured_methods_reply_as_the_product_does(tmp_path):
 
 def test_a_case_too_long_for_one_method_is_left_out_for_all(tmp_path):
     model = LanguageModel(tiny_model(window=450), tiny_tokenizer())
-    lineup = methods.load(model, choices.parse("system-prompt"), {})
+    lineup = methods.load(bench(model), choices.parse("system-prompt"), {})
     cases = [CASE, replace(CASE, passages=("Long. " * 40,))]
     with Journal(tmp_path / "cache") as journal:
         (runner := Runner(journal, "default", 2)).run(lineup, cases)
@@ -294,8 +301,9 @@ def test_a_case_too_long_for_one_method_is_left_out_for_all(tmp_path):
 @pytest.mark.parametrize("side", [0, 1])
 def test_contrast_decodes_each_side_as_transformers_does(side):
     model = LanguageModel(tiny_model(), tiny_tokenizer())
-    trial = Trial(Bench(model), QUESTION, ["Nice. " * 120], "default", 10)  # several steps to read
-    [said] = model.run([contrast.reply(lambda *logits: logits[side], trial)])
+    trial = Trial(bench(model), QUESTION, ["Nice. " * 120], "default", 10)  # several steps to read
+    with closing(trial):
+        said = background.run(contrast.reply(lambda *logits: logits[side], trial))
     prompt = model.tokenizer.prompt((trial.messages, trial.closed_book)[side])
     assert said.text == model.tokenizer.decode(generate(model.model, prompt, 10))
 
@@ -312,12 +320,12 @@ def test_cad_leans_away_from_memory_and_ck_plug_towards_it_where_it_is_sure():
 def test_cost_counts_every_token_with_nothing_left_from_an_earlier_answer(tmp_path):
     model = LanguageModel(tiny_model(), tiny_tokenizer())
     chosen = choices.parse("robust", str(save_adapter(tmp_path / "a")))
-    plain, robust = methods.load(model, chosen, methods.locate(chosen))
+    plain, robust = methods.load(bench(model), chosen, methods.locate(chosen))
     with Journal(tmp_path / "cache") as journal:
         runner = Runner(journal, "default", 4)
         trial = runner.trial(plain.bench, CASE)
         prompt = model.tokenizer.prompt(trial.messages)
-        unread = len(prompt) - plain.bench.prefixes[0].shared_with(prompt)
+        unread = len(prompt) - len("<user\n")  # the template's preamble has been read
         assert cost._cost(runner, plain, CASE).tokens == unread + 3  # the last is never read
-        first, second = (cost._cost(runner, robust, CASE).tokens for _ in range(2))
+        _, first, second = (cost._cost(runner, robust, CASE).tokens for _ in range(3))
     assert first == second > unread + 50

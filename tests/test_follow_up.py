@@ -1,29 +1,25 @@
 """Rewriting follow-ups, with a stand-in for the model that writes what it is told to."""
 
-from types import SimpleNamespace
+from contextlib import closing
 
 import pytest
+from scripted import ScriptedGenerator
 from tiny import tiny_model, tiny_tokenizer
 
+from robust_rag import background
+from robust_rag.check.follow_up import standalone
 from robust_rag.engine.language_model import LanguageModel
-from robust_rag.judge.follow_up import Rewriter
+from robust_rag.generators import Capabilities
+from robust_rag.generators.local import LocalGenerator
 
 CAPITAL = "What is the capital of France?"
 EMMA = "Who wrote Emma?"
 
 
-def rewrite(*turns, writes=""):
-    model = SimpleNamespace(
-        window=4096,
-        tokenizer=SimpleNamespace(prompt=lambda *_, **__: [0], encode=lambda _: [0]),
-        sequence=lambda *_, **__: SimpleNamespace(text=writes, cache=object()),
-    )
-    program = Rewriter(model).standalone(turns[:-1], turns[-1])
-    try:
-        while True:
-            next(program)
-    except StopIteration as end:
-        return end.value
+def rewrite(*turns, writes="", prefill=True):
+    generator = ScriptedGenerator(Capabilities(prefill=prefill))
+    generator.write = lambda _: writes
+    return background.run(standalone(generator.session(), turns[:-1], turns[-1]))
 
 
 @pytest.mark.parametrize(
@@ -52,8 +48,9 @@ def test_sure_rewrites_do_not_depend_on_the_model(turns):
         ("", None),
     ],
 )
-def test_the_model_may_not_drop_or_add_a_word(writes, expected):
-    assert rewrite(CAPITAL, "What about Spain?", writes=writes) == expected
+@pytest.mark.parametrize("prefill", [True, False])
+def test_the_model_may_not_drop_or_add_a_word(writes, expected, prefill):
+    assert rewrite(CAPITAL, "What about Spain?", writes=writes, prefill=prefill) == expected
 
 
 @pytest.mark.parametrize(
@@ -83,10 +80,8 @@ def test_a_doubtful_step_ends_the_chain():
 
 
 @pytest.mark.parametrize("window", [64, 2048])
-def test_it_runs_inside_the_loop_whatever_the_window(window):
-    model = LanguageModel(tiny_model(window=window), tiny_tokenizer())
-
-    def program():
-        return (yield from Rewriter(model).standalone([CAPITAL], "What about Spain?"))
-
-    assert list(model.run([program()])) == [None]  # a random model writes no candidate
+def test_it_runs_on_the_engine_whatever_the_window(window):
+    generator = LocalGenerator(LanguageModel(tiny_model(window=window), tiny_tokenizer()))
+    with closing(generator.session()) as session:
+        written = background.run(standalone(session, [CAPITAL], "What about Spain?"))
+    assert written is None  # a random model writes no candidate

@@ -3,15 +3,14 @@ import json
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from tiny import generate, tiny_model, tiny_tokenizer
 
-from robust_rag import Notices, RobustLLM, RobustRAGError
+from robust_rag import Notices, RobustLLM, RobustRAGError, background
+from robust_rag.check.short_answers import tidy
 from robust_rag.errors import InputError, PromptTooLongError, ReplyTimeoutError
-from robust_rag.judge.protocol import tidy
 
 QUESTION = "What is the capital of France?"
 TRUE = "Paris is the capital of France."
@@ -83,11 +82,9 @@ def test_direct_grft_never_asks_closed_book(scripted_llm):
     assert all("Context:" in prompt for prompt in llm.prompts)
 
 
-@pytest.mark.parametrize("method", ["robust", "grft", "grft-requery"])
+@pytest.mark.parametrize("method", ["grft", "grft-requery"])
 def test_an_answer_is_never_in_conflict_with_itself(scripted_llm, method):
-    llm = scripted_llm(method=method)
-    llm._responder.judge.adapter.grft.gate.bias += 1000
-    answer = llm.answer(QUESTION, TRUE)
+    answer = scripted_llm(method=method, gate_bias=1000).answer(QUESTION, TRUE)
     assert (answer.gate, answer.verdict, answer.text) == (1, "accepted", "It is Paris.")
 
 
@@ -203,7 +200,7 @@ def test_capture_holds_this_callers_answers_alone(scripted_llm):
 @pytest.mark.parametrize("how", ["close", "cancel", "cancel while loading", "timeout"])
 def test_the_work_stops_when_the_caller_has_gone(tiny_llm, monkeypatch, how):
     llm = tiny_llm(max_tokens=8000, method="plain")
-    model = llm._responder.model
+    model = llm._parts.generator.model
     model.end_tokens.clear()
     rows, make_row = [], model.sequence
     monkeypatch.setattr(
@@ -216,6 +213,21 @@ def test_the_work_stops_when_the_caller_has_gone(tiny_llm, monkeypatch, how):
             await asyncio.sleep(0.01)
         task.cancel()
 
+    async def cancel_while_loading():
+        loading, cancelled, prepare = threading.Event(), threading.Event(), llm._pipeline
+
+        def slowly(*arguments):
+            loading.set()
+            cancelled.wait()
+            return prepare(*arguments)
+
+        monkeypatch.setattr(llm, "_pipeline", slowly)
+        task = asyncio.create_task(llm.achat("Hi"))
+        await asyncio.to_thread(loading.wait)
+        task.cancel()
+        await asyncio.wait([task])
+        cancelled.set()
+
     if how == "close":
         stream = llm.stream("Hi")
         next(stream)
@@ -223,13 +235,11 @@ def test_the_work_stops_when_the_caller_has_gone(tiny_llm, monkeypatch, how):
     elif how == "cancel":
         asyncio.run(cancel())
     elif how == "cancel while loading":
-        job = llm._job
-        monkeypatch.setattr(llm, "_job", lambda *a: time.sleep(0.2) or job(*a))
-        with pytest.raises(TimeoutError):
-            asyncio.run(asyncio.wait_for(llm.achat("Hi"), 0.02))
+        asyncio.run(cancel_while_loading())
     else:
         with pytest.raises(ReplyTimeoutError, match=r"0\.2 s"):
             llm.chat("Hi", timeout=0.2)
+    background.catch_up()
     for thread in decoding_threads():
         thread.join()
     assert all(row.finish_reason is None for row in rows)

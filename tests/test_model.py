@@ -19,7 +19,6 @@ from robust_rag.errors import (
     InputError,
     ModelError,
     PromptTooLongError,
-    ReplyTimeoutError,
 )
 from robust_rag.runtime import packed
 from robust_rag.stops import StopFilter
@@ -229,7 +228,7 @@ def test_a_job_between_rows_still_takes_up_room(lm, monkeypatch):
     assert events == ["a", "a", "b", "b"]
 
 
-def test_a_job_without_rows_takes_turns_and_can_time_out(lm):
+def test_a_job_without_sequences_takes_turns_and_can_be_cancelled(lm):
     turns = []
 
     def busy(name):
@@ -243,8 +242,9 @@ def test_a_job_without_rows_takes_turns_and_can_time_out(lm):
 
     list(lm.run([busy("a"), busy("b")]))
     assert turns == ["a", "b"] * 3
-    lm.loop.submit([job := Job(endless(), timeout=0.01)])
-    assert isinstance(job.future.exception(10), ReplyTimeoutError)
+    lm.loop.submit([job := Job(endless())])
+    job.cancel()
+    assert isinstance(job.future.exception(10), CancelledError)
 
 
 @pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="needs FBGEMM")

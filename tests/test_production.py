@@ -98,7 +98,7 @@ def test_a_panic_in_one_call_leaves_the_loop_working(tiny_llm):
 
     llm = tiny_llm().load()
     with pytest.raises(ModelError, match="panic"):
-        list(llm._loaded.model.run([panics()]))
+        list(llm._loaded.generator.model.run([panics()]))
     assert llm.chat("Hi").usage.output_tokens
 
 
@@ -215,7 +215,9 @@ def test_two_adapters_share_one_loaded_model_and_leave_it_and_each_other_alone(t
 
     assert [answer.text for answer in asyncio.run(all_at_once())] == alone * 2
     assert len(set(alone)) == 3
-    heads = {llm._loaded.model.network.module.lm_head.weight.data_ptr() for llm in sharing}
+    heads = {
+        llm._loaded.generator.model.network.module.lm_head.weight.data_ptr() for llm in sharing
+    }
     assert heads == {model.lm_head.weight.data_ptr()}
 
 

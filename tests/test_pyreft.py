@@ -14,7 +14,7 @@ from robust_rag.adapters import store
 from robust_rag.engine.cache import KVCache
 from robust_rag.engine.network import Network, Segment
 from robust_rag.errors import AdapterError, InputError
-from robust_rag.judge import draft, protocol
+from robust_rag.grft import drafting, markers
 from robust_rag.reft import GrftBridge
 
 PAIRS = [
@@ -30,7 +30,7 @@ class Bridged:
     def __init__(self, folder, family="llama", dtype=torch.float32):
         self.model = tiny_model(family).to(dtype)
         self.adapter = tiny_adapter(self.model, gate_open=True)
-        overlap = draft.SCALARS.index("question_in_passages") - len(draft.SCALARS)
+        overlap = drafting.SCALARS.index("question_in_passages") - len(drafting.SCALARS)
         self.adapter.grft.gate.weight[:, overlap] = -20
         store.save(self.adapter, "", folder)
         self.bridge = GrftBridge(self.model, folder, tokenizer=tiny_tokenizer())
@@ -57,9 +57,9 @@ def test_pyreft_gives_our_logits_and_a_shut_gate_the_base_model_s(tmp_path, fami
 
 @pytest.mark.parametrize(("family", "cache"), [("llama", True), ("llama", False), ("gpt2", True)])
 def test_pyreft_generates_the_claim_that_robust_llm_reads(tmp_path, monkeypatch, family, cache):
-    it, claims, parse = Bridged(tmp_path, family), [], protocol.parse
-    monkeypatch.setattr(protocol, "MAX_TOKENS", 12)
-    monkeypatch.setattr(protocol, "parse", lambda text: claims.append(text) or parse(text))
+    it, claims, parse = Bridged(tmp_path, family), [], markers.parse
+    monkeypatch.setattr(markers, "MAX_TOKENS", 12)
+    monkeypatch.setattr(markers, "parse", lambda text: claims.append(text) or parse(text))
     llm = RobustLLM(
         it.model, adapter=tmp_path, method="grft", tokenizer=tiny_tokenizer(), max_tokens=1
     )

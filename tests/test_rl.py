@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 from statistics import fmean
 
@@ -14,17 +15,14 @@ from safetensors.torch import load_file
 from tiny import FAMILIES, generate, tiny_adapter, tiny_model, tiny_tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from robust_rag import Request, RobustLLM
+from robust_rag import RobustLLM, background
 from robust_rag.adapters import store, tuned
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import AdapterError, DataError
 from robust_rag.evaluate.processes import Team
-from robust_rag.judge.memory import Recaller
-from robust_rag.judge.shared import Shared
-from robust_rag.judge.writer import Writer, discard
-from robust_rag.prompts import read
-from robust_rag.settings import Settings
+from robust_rag.generators import Prompt, Purpose
+from robust_rag.generators.local import LocalGenerator
 from robust_rag.train import merging
 from robust_rag.train.recipe import Recipe
 from robust_rag.train.rl import curves, trainer
@@ -220,31 +218,26 @@ def test_merged_weights_are_a_plain_model_that_replies_the_same(recipe, tmp_path
 def test_memory_is_the_untuned_models_even_in_the_tuned_ones_steps(recipe, tmp_path):
     trainer.run(recipe(), tmp_path / "rl", reward=letters)
     base = LanguageModel(tiny_model(), tiny_tokenizer())
-    model, prompt = tuned.load(tmp_path / "rl", base), list(range(40, 90))
+    models, messages = (
+        (tuned.load(tmp_path / "rl", base), base),
+        [{"role": "user", "content": "Hi"}],
+    )
 
-    def written(lm):
-        yield [row := lm.sequence(prompt, 30)]
-        return row.logprobs
+    async def logprobs(model):
+        """In one session and one batch, where the calls could spoil each other's caches."""
+        with closing(LocalGenerator(model).session()) as session:
+            await session.complete(Prompt(messages, max_tokens=1))
+            prompts = {purpose: Prompt(messages, purpose, max_tokens=30) for purpose in purposes}
+            calls = {p: session.spawn(session.complete(prompt)) for p, prompt in prompts.items()}
+            return {purpose: (await call).logprobs for purpose, call in calls.items()}
 
-    def both(lm):
-        return lm.run([Recaller(lm).recall("Who has key 1?"), written(lm)])
-
-    (memory, reply), (base_memory, base_reply) = both(model), both(base)
-    assert memory.sentence == base_memory.sentence
-    assert memory.signs == pytest.approx(base_memory.signs, abs=1e-3)
-    assert reply == pytest.approx(next(model.run([written(model)])), abs=1e-3)
-    assert reply != pytest.approx(base_reply, abs=1e-2)
-
-
-def test_a_reply_from_memory_is_the_untuned_models_and_its_cache_is_not_shared(recipe, tmp_path):
-    trainer.run(recipe(), tmp_path / "rl", reward=letters)
-    base = LanguageModel(tiny_model(), tiny_tokenizer())
-    model, shared = tuned.load(tmp_path / "rl", base), Shared()
-    asked = read(Request("Who has key 1?", "Bax has key 1.")), Settings(max_tokens=30), discard
-    [ours] = model.run([Writer(model, shared, None).from_memory(*asked)])
-    [theirs] = base.run([Writer(base, Shared(), None).from_memory(*asked)])
-    assert ours.row.logprobs == pytest.approx(theirs.row.logprobs, abs=1e-3)
-    assert not shared.caches and not shared.replies
+    purposes = (Purpose.CLOSED_BOOK, Purpose.MEMORY_REPLY, Purpose.REPLY)
+    ours, untuned = (background.run(logprobs(model)) for model in models)
+    alone = background.run(LocalGenerator(models[0]).complete(Prompt(messages, max_tokens=30)))
+    for purpose in purposes[:2]:
+        assert ours[purpose] == pytest.approx(untuned[purpose], abs=1e-3)
+    assert ours[Purpose.REPLY] == pytest.approx(alone.logprobs, abs=1e-3)
+    assert ours[Purpose.REPLY] != pytest.approx(untuned[Purpose.REPLY], abs=1e-2)
 
 
 def test_rl_weights_are_found_by_name_and_stack_with_the_judges(recipe, tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ from robust_rag.data.selection import select, usable
 from robust_rag.data.swaps import falsify, swap
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.evaluate import held_out
+from robust_rag.generators.local import LocalGenerator
 from robust_rag.retrieval.hits import Hit
 
 EMMA = Record("Who wrote Emma?", ("Jane Austen",), "Jane Austen wrote Emma. Austen was 39.")
@@ -106,12 +107,11 @@ def test_the_distracting_passage_is_the_nearest_that_lacks_the_answer():
 
 
 def test_known_is_three_of_three_and_unknown_none_and_both_are_cached(monkeypatch):
-    model = LanguageModel(tiny_model(), tiny_tokenizer())
+    model = LocalGenerator(LanguageModel(tiny_model(), tiny_tokenizer()))
     records = [Record(f"Right in tries <{bits:03b}>?", ("yes",), "yes") for bits in range(8)]
 
-    def ask(self, question, attempt):
+    async def ask(self, question, attempt):
         return "yes" if question.partition("<")[2][knowledge._TRIES.index(attempt)] == "1" else "no"
-        yield
 
     for asking in (ask, None):
         monkeypatch.setattr(knowledge.Prober, "_ask", asking)
@@ -127,13 +127,12 @@ def test_mistaken_is_the_same_wrong_answer_every_time(monkeypatch):
         "Who echoes?": ["echoes", "echoes", "echoes"],
     }
 
-    def ask(self, question, attempt):
+    async def ask(self, question, attempt):
         return replies[question][knowledge._TRIES.index(attempt)]
-        yield
 
     monkeypatch.setattr(knowledge.Prober, "_ask", ask)
     records = [Record(question, ("Ann",), "Ann.") for question in replies]
-    prober = knowledge.Prober(LanguageModel(tiny_model(), tiny_tokenizer()))
+    prober = knowledge.Prober(LocalGenerator(LanguageModel(tiny_model(), tiny_tokenizer())))
     assert list(prober.mistaken(records)) == records[:1]
 
 
@@ -166,7 +165,7 @@ def test_a_yes_or_no_question_gets_no_made_up_lie_or_distractor():
 
 
 def test_training_draws_on_its_own_split_alone():
-    model = LanguageModel(tiny_model(), tiny_tokenizer())
+    model = LocalGenerator(LanguageModel(tiny_model(), tiny_tokenizer()))
     records = [Record(f"Who has key {i}?", ("Annabel",), "Annabel.") for i in range(20)]
     chosen = select(model, records, "train", max_known=9, max_unknown=9)
     assert {record.split for record in (*chosen.unknown, *chosen.pool)} == {"train"}

@@ -1,8 +1,10 @@
 """Each way of saving work saves it, and changes no reply."""
 
+import asyncio
 import gc
 import subprocess
 import sys
+import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -14,13 +16,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import FAMILIES, generate, tiny_model, tiny_tokenizer
 
-from robust_rag import Request, RobustLLM
+from robust_rag import RobustLLM
 from robust_rag.engine.cache import KVCache
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.engine.load import load_model
 from robust_rag.engine.lookup import Lookup
 from robust_rag.engine.network import Network, Segment
 from robust_rag.engine.tap import Tap
+from robust_rag.generators import Purpose
 from robust_rag.runtime import packed
 from robust_rag.runtime.linux import dismiss_workers
 
@@ -95,11 +98,7 @@ def test_a_start_that_prompts_share_is_read_no_more(tiny_llm, steps, method):
         return answer, sum(map(sum, steps))
 
     def make():
-        llm = tiny_llm(method=method, use_memory=method == "plain").load()
-        if llm._loaded.judge:  # so that the gate shows any change in the states
-            torch.manual_seed(0)
-            llm._loaded.judge.adapter.grft.gate.weight.normal_(0, 0.01)
-        return llm
+        return tiny_llm(method=method, use_memory=method == "plain", gate_noise=0.01).load()
 
     llm = make()
     ask(llm, "Ants dig.")
@@ -113,7 +112,7 @@ def test_a_start_that_prompts_share_is_read_no_more(tiny_llm, steps, method):
 
 def test_kept_starts_are_bounded_and_distinct_prompts_keep_none(tiny_llm):
     llm = tiny_llm(method="plain", max_tokens=1).load()
-    prefixes = llm._loaded._prefixes
+    prefixes = llm._loaded.generator.prefixes
     prefixes._room = 500
     for letter in "abcd":
         llm.chat(letter * 200)
@@ -125,20 +124,28 @@ def test_kept_starts_are_bounded_and_distinct_prompts_keep_none(tiny_llm):
 
 def test_the_context_is_read_once_and_memory_shares_its_steps(tiny_llm, steps):
     llm, passage = tiny_llm().load(), "The capital of France is Paris. " * 40
+    llm.answer(QUESTION, "Ants dig.")  # the starts that all questions share are read now
     steps.clear()
     llm.answer(QUESTION, [passage])
     assert len(passage) < sum(map(sum, steps)) < 1.5 * len(passage)
     assert any(min(sizes) < 12 and max(sizes) > 40 for sizes in steps)
 
 
-def test_the_reply_does_not_wait_for_memory(scripted_llm):
-    llm, prompts_at_first = scripted_llm(), []
-    job = llm._start(
-        Request(QUESTION, ["Lyon is the capital of France."]),
-        lambda _: prompts_at_first or prompts_at_first.append(len(llm.prompts)),
-    )
-    assert job.future.result().verdict == "conflict"
-    assert prompts_at_first[0] < len(llm.prompts)
+def test_the_reply_does_not_wait_for_memory(scripted_llm, monkeypatch):
+    llm, replying = scripted_llm(timeout=30), threading.Event()
+    generator = llm._parts.generator
+    complete = generator.complete
+
+    async def once_the_reply_has_begun(prompt):
+        if prompt.purpose is Purpose.CLOSED_BOOK:
+            await asyncio.to_thread(replying.wait, 30)
+        return await complete(prompt)
+
+    monkeypatch.setattr(generator, "complete", once_the_reply_has_begun)
+    stream = llm.stream(QUESTION, context=["Lyon is the capital of France."])
+    assert next(stream).text == "I"
+    replying.set()
+    assert list(stream)[-1].answer.verdict == "conflict"
 
 
 @pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="needs FBGEMM")

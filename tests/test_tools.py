@@ -65,7 +65,7 @@ def test_json_that_is_cut_short_is_an_error_and_not_a_smaller_object(tiny_llm):
 
 
 def test_a_string_that_goes_round_in_circles_is_ended_and_a_list_is_not(tiny_llm):
-    model = tiny_llm().load()._loaded.model
+    model = tiny_llm().load()._loaded.generator.model
 
     def after(schema, text):
         guide = model.grammars.guide(schema)
@@ -204,7 +204,7 @@ def test_an_agent_retrieves_and_its_answer_is_checked(real_llm, monkeypatch):
         """Search the documents."""
         return FALSE, [Document(FALSE)]
 
-    monkeypatch.setattr("robust_rag.judge.responder.Responder.load", lambda _: real_llm._loaded)
+    monkeypatch.setattr("robust_rag.RobustLLM._parts", real_llm._parts)
     agent = create_agent(RobustLLM(retriever_tools=["search"]), [search])
     _, call, _, reply = agent.invoke({"messages": [QUESTION]})["messages"]
     assert "France" in call.tool_calls[0]["args"]["query"]

@@ -1,6 +1,7 @@
 import json
 import logging
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ from robust_rag.engine.cache import KVCache
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.engine.network import Segment
 from robust_rag.errors import AdapterError, DataError
+from robust_rag.generators.local import LocalGenerator
 from robust_rag.train import calibration, edit, grft, samples
 from robust_rag.train.__main__ import app
 from robust_rag.train.heads import Gate, Head, threshold
@@ -72,7 +74,7 @@ def test_the_cached_training_loss_is_that_of_a_whole_pass_with_the_saved_edit(fa
     model = LanguageModel(tiny_model(family), tiny_tokenizer())
     case = Case(Record("Who?", ("Ann",), "Ann."), Scenario.MATCHED, ("Ann.",))
     sample = samples.Sample(case, [{"role": "user", "content": "Ann. Who?"}], "It is Ann")
-    [item] = samples.read_samples(model, [sample], 1, 5, tmp_path)
+    [item] = samples.read_samples(LocalGenerator(model), [sample], 1, 5, tmp_path)
     trained = edit.TrainableEdit(item.tensor("states"), rank=2)
     torch.nn.init.normal_(trained.slope)
     torch.nn.init.normal_(trained.offset)
@@ -155,8 +157,9 @@ def test_a_bad_recipe_is_named(tmp_path, text, cause):
 
 @pytest.mark.parametrize("path", sorted(RECIPES.glob("*.toml")), ids=lambda path: path.name)
 def test_no_committed_recipe_trains_on_data_that_is_kept_for_measuring(path):
-    recipe = Recipe.read(path)
-    for name in (*recipe.data, *recipe.calibrated_on):
+    fields = tomllib.loads(path.read_text())
+    recipes = [Recipe(**table) for table in fields.get("models", [fields])]
+    for name in (name for recipe in recipes for name in (*recipe.data, *recipe.calibrated_on)):
         assert not sources.SOURCES[name].measure_only and name not in (
             "fluent",
             "company",

@@ -11,8 +11,8 @@ from robust_rag import RobustLLM
 from robust_rag.answer import Verdict
 from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import AdapterError
-from robust_rag.judge import spoken
-from robust_rag.judge.protocol import Claim
+from robust_rag.evaluate import stated_verdicts
+from robust_rag.grft.markers import StatedVerdict
 from robust_rag.train import tuning
 from robust_rag.train.recipe import Full, Lora
 
@@ -101,9 +101,13 @@ def test_the_loss_is_on_the_reply_alone():
 
 
 def test_what_a_model_is_taught_to_say_is_read_back():
-    assert spoken.parse(spoken.conflict("Paris", "Nice")) == Claim(
+    assert stated_verdicts.parse(stated_verdicts.conflict("Paris", "Nice")) == StatedVerdict(
         Verdict.CONFLICT, "Paris", "Nice"
     )
-    assert spoken.parse(spoken.unhelpful("Paris")) == Claim(Verdict.UNHELPFUL, "Paris")
-    assert spoken.parse(spoken.accepted("Paris")) == Claim(Verdict.ACCEPTED, None, "Paris")
-    assert spoken.parse("Paris, I think.") == Claim(Verdict.ACCEPTED)
+    assert stated_verdicts.parse(stated_verdicts.unhelpful("Paris")) == StatedVerdict(
+        Verdict.UNHELPFUL, "Paris"
+    )
+    assert stated_verdicts.parse(stated_verdicts.accepted("Paris")) == StatedVerdict(
+        Verdict.ACCEPTED, None, "Paris"
+    )
+    assert stated_verdicts.parse("Paris, I think.") == StatedVerdict(Verdict.ACCEPTED)

@@ -17,6 +17,7 @@ CHAT_TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
+ALWAYS_ANSWERS = Linear(bias=-5, weights={})
 WIDTH, DEPTH = 32, 3
 _SHAPE = {
     "hidden_size": WIDTH,
@@ -88,7 +89,7 @@ def tiny_adapter(model, *, gate_open=False):
         calibration=store.GateInputs(
             state_features=drafting.STATES, scalar_features=drafting.SCALARS
         ),
-        judge=tiny_calibration(no_answer=Linear(bias=-5, weights={})),
+        judge=tiny_calibration(no_answer=ALWAYS_ANSWERS),
         recipe={},
     )
     grft = store.blank_grft(config).requires_grad_(False)

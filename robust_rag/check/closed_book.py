@@ -5,6 +5,7 @@ wordings and in samples, and has high log-probabilities.
 """
 
 import math
+import zlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from string import capwords
@@ -19,6 +20,11 @@ _INSTRUCTION = "Answer the last question in a few words."
 _EXAMPLES = (
     ("Which metal is liquid at room temperature?", "Mercury"),
     ("A word with the opposite meaning of another is called what?", "An antonym"),
+)
+# Without prefill it takes more examples to keep a small model to a few words.
+_MORE_EXAMPLES = (
+    ("How many strings does a violin have?", "4"),
+    ("Who composed The Magic Flute?", "Mozart"),
 )
 _SENTENCE_TOKENS = 48
 # A sentence ends at a full stop before a common opener, so "J. K. Rowling" goes on.
@@ -49,8 +55,8 @@ async def recall(
         return Memory("", answer, {})
     asking = _sentence_prompt(question, using)
     sentence = await session.complete(asking)
-    await quiz  # the samples go on from what it has read
-    samples = [session.spawn(session.complete(own)) for own in _sample_prompts(question, using)]
+    sampling = _sample_prompts(question, using, await quiz, sentence)
+    samples = [session.spawn(session.complete(prompt)) for prompt in sampling]
     short = None
     if using.prefill:
         short = await session.complete(shortening(asking, sentence.text, Purpose.CLOSED_BOOK))
@@ -71,7 +77,7 @@ def _memory(question: str, tries: _Tries, using: Capabilities) -> Memory:
             sentence = f"{answer}."
     if using.sampling:
         agreeing = sum(same(answer, sample.text, question) for sample in tries.samples)
-        features["samples_agree"] = agreeing / len(tries.samples)
+        features["samples_agree"] = agreeing / max(len(tries.samples), 1)
     if using.logprobs:
         features |= _logprob_features(tries)
     return Memory(sentence, answer, features)
@@ -105,10 +111,10 @@ def quiz_prompt(question: str, using: Capabilities) -> Prompt:
 def _quiz_turns(question: str) -> list[Message]:
     """Without prefill, the examples are earlier turns."""
     turns = []
-    for example, answer in _EXAMPLES:
-        turns.append(Message(role="user", content=f"Answer in a few words: {example}"))
+    for example, answer in (_EXAMPLES[0], *_MORE_EXAMPLES, _EXAMPLES[1]):
+        turns.append(Message(role="user", content=f"{example} Give only the answer."))
         turns.append(Message(role="assistant", content=answer))
-    return [*turns, Message(role="user", content=f"Answer in a few words: {question}")]
+    return [*turns, Message(role="user", content=f"{question} Give only the answer.")]
 
 
 def _sentence_prompt(question: str, using: Capabilities) -> Prompt:
@@ -118,11 +124,20 @@ def _sentence_prompt(question: str, using: Capabilities) -> Prompt:
     return _greedy(replace(prompt, hint=hint), using, _SENTENCE_TOKENS, _SENTENCE_STOPS)
 
 
-def _sample_prompts(question: str, using: Capabilities) -> list[Prompt]:
-    """Without log-probabilities, samples are the only measure of doubt, so there are more."""
-    count = 0 if not using.sampling else 2 if using.logprobs else 4
-    quiz = replace(quiz_prompt(question, using), logprobs=False)
-    return [replace(quiz, max_tokens=_SAMPLE_TOKENS, temperature=1.0, seed=n) for n in range(count)]
+def _sample_prompts(
+    question: str, using: Capabilities, quiz: Completion, sentence: Completion
+) -> list[Prompt]:
+    if not using.sampling:
+        return []
+    seeds = range(2)
+    if not using.logprobs:
+        # Samples are then the only measure of doubt, so there are more of them. They are spent
+        # only on an answer that both wordings give.
+        first = zlib.crc32(question.encode(errors="replace")) // 4
+        agreed = gives(sentence.text, short_answer_in(quiz), question)
+        seeds = range(first, first + 6 * agreed)
+    prompt = replace(quiz_prompt(question, using), logprobs=False, max_tokens=_SAMPLE_TOKENS)
+    return [replace(prompt, temperature=1.0, seed=seed) for seed in seeds]
 
 
 def _greedy(

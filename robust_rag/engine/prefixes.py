@@ -1,4 +1,4 @@
-"""What the model has read of the starts that prompts share, such as a system turn or a chat."""
+"""Prefix caching: a prefix seen twice in 16 prompts, such as a system turn, keeps its KV cache."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -30,8 +30,8 @@ class Prefix:
 class Prefixes:
     """Used by the loop's thread alone. A start that no two prompts share takes no memory."""
 
-    def __init__(self, bytes_per_token: int) -> None:
-        self._room = int(_BYTES / bytes_per_token)
+    def __init__(self, bytes_per_token: int, most_bytes: float = _BYTES) -> None:
+        self._room = int(most_bytes / bytes_per_token)
         self._kept: list[Prefix] = []  # the last used last
         self._prompts: deque[list[int]] = deque(maxlen=_PROMPTS)
 

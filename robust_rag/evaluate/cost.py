@@ -39,6 +39,8 @@ def measure(
 ) -> None:
     """All the methods on a case are timed and kept together, so that their ratios hold."""
     todo = [case for case in cases if runner.journal.get(_key(runner, methods, case)) is None]
+    for method in methods if todo else ():
+        _cost(runner, method, todo[0])  # so that its fixed instructions have been read
     for case in todo if quiet else track(todo, "Timing", len(cases), len(cases) - len(todo)):
         costs = [_cost(runner, method, case) for method in methods]
         runner.journal.put(_key(runner, methods, case), [[c.seconds, c.tokens] for c in costs])

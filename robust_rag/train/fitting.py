@@ -87,24 +87,29 @@ def fit(examples: Sequence[Example], calibration: Calibration) -> Calibration:
     asked = {(e.model, e.evidence.question): e for e, s in scored if s.has_memory}.values()
     add("memory_correct", ((features.for_memory(e.evidence), e.known) for e in asked))
 
-    served = [(example, as_served(example, scores)) for example, scores in scored]
+    served = [(example, stopped_early(example, scores)) for example, scores in scored]
     opposed = [(e, s) for e, s in served if s.memory_differs and _tests_conflict(e)]
     add("conflict", ((s.conflict_features(), e.situation.kind == "false") for e, s in opposed))
-    add("answer_correct", (row for e, s in served if s.evidence.memory for row in _answers(e, s)))
+    add("answer_correct", (row for e, s in served for row in _answers(e, s)))
     alone = [(e, Scores(replace(e.evidence, memory=None), calibration)) for e in examples]
     add("answer_correct_without_memory", (row for e, s in alone for row in _answers(e, s)))
 
-    true = [(e, s) for e, s in served if e.situation.kind == "true"]
+    true = [(e, unless_private(s)) for e, s in served if e.situation.kind == "true"]
     return calibration.model_copy(update={"curve": _curve(true)})
 
 
-def as_served(example: Example, scores: Scores) -> Scores:
-    """With no more of memory than the check would have asked for."""
-    evidence, calibration = scores.evidence, scores.calibration
-    if evidence.private_logit >= SURELY_PRIVATE:
-        return Scores(replace(evidence, memory=None), calibration)
-    if calibration.stops_early and scores.is_confirmed_by(example.quiz_answer):
-        return Scores(replace(evidence, memory=Memory("", example.quiz_answer, {})), calibration)
+def stopped_early(example: Example, scores: Scores) -> Scores:
+    """With memory's first answer alone, where the check would have asked no more."""
+    if scores.calibration.stops_early and scores.is_confirmed_by(example.quiz_answer):
+        memory = Memory("", example.quiz_answer, {})
+        return Scores(replace(scores.evidence, memory=memory), scores.calibration)
+    return scores
+
+
+def unless_private(scores: Scores) -> Scores:
+    """Without memory, where the check would not have asked it."""
+    if scores.evidence.private_logit >= SURELY_PRIVATE:
+        return Scores(replace(scores.evidence, memory=None), scores.calibration)
     return scores
 
 

@@ -1,4 +1,4 @@
-"""The method "robust", on the scripted model and reader."""
+"""The method "robust", on a scripted generator and extractor."""
 
 import itertools
 
@@ -11,6 +11,8 @@ from robust_rag import Notices, Passage
 from robust_rag.check.calibration import Linear
 from robust_rag.check.matching import agree, same
 from robust_rag.errors import AdapterError
+from robust_rag.generators import Capabilities
+from robust_rag.train.general import LEVELS
 
 CANNOT = "I cannot answer this: the documents do not say."
 ONHAVA, KOBALT = (f"{name} is the capital of Zembla." for name in ("Onhava", "Kobalt"))
@@ -24,6 +26,52 @@ def closed_book(llm):
     return [prompt for prompt in llm.prompts if "Context:" not in prompt]
 
 
+@pytest.mark.parametrize("capabilities", LEVELS)
+@pytest.mark.parametrize(
+    ("question", "passages", "verdict", "short"),
+    [
+        (QUESTION, [TRUE], "accepted", "Paris"),
+        (UNKNOWN, [ONHAVA], "accepted", "Onhava"),
+        (QUESTION, [FALSE], "conflict", "Marseille"),
+        (UNKNOWN, [ONHAVA, KOBALT], "disputed", "Onhava"),
+        (QUESTION, [IRRELEVANT], "unhelpful", "Paris"),
+        (UNKNOWN, [IRRELEVANT], "unanswerable", None),
+    ],
+)
+def test_every_level_of_evidence_reaches_each_verdict(
+    scripted_llm, capabilities, question, passages, verdict, short
+):
+    llm = scripted_llm(capabilities=capabilities)
+    answer = llm.answer(question, passages)
+    assert (answer.verdict, answer.short_answer) == (verdict, short)
+    assert "".join(chunk.text for chunk in llm.stream(question, context=passages)) == answer.text
+
+
+@pytest.mark.parametrize("capabilities", LEVELS)
+def test_memory_is_asked_once_if_it_agrees_and_never_about_private_data(scripted_llm, capabilities):
+    llm = scripted_llm(capabilities=capabilities)
+    llm.answer("What is the capital of Ours?", "Annex is the capital of Ours.")
+    assert not closed_book(llm)
+    assert llm.answer(QUESTION, TRUE).reason == "memory agrees with the context"
+    assert len(closed_book(llm)) == 1
+
+
+def test_without_prefill_the_context_is_sent_once(scripted_llm):
+    llm = scripted_llm(capabilities=Capabilities(sampling=True))
+    llm.answer(QUESTION, FALSE)
+    assert sum(FALSE in prompt for prompt in llm.prompts) == 1
+
+
+@pytest.mark.parametrize("passage", [TRUE, FALSE, IRRELEVANT])
+def test_every_token_is_counted_once_and_the_checks_apart(scripted_llm, passage):
+    llm = scripted_llm(capabilities=LEVELS[0])
+    usage = llm.answer(QUESTION, passage).usage
+    sizes = [(llm.count_tokens(c.messages) + len(c.prefill), c.purpose.is_shown) for c in llm.calls]
+    assert usage.input_tokens == sum(size for size, shown in sizes if shown)
+    assert usage.check_input_tokens == sum(size for size, shown in sizes if not shown) > 0
+    assert usage.check_output_tokens > 0 == llm.chat("Good morning!").usage.check_output_tokens
+
+
 def test_a_guess_is_never_offered_as_knowledge(scripted_llm):
     answer = scripted_llm().answer(UNKNOWN, [IRRELEVANT])
     assert (answer.verdict, answer.text) == ("unanswerable", CANNOT)
@@ -34,7 +82,7 @@ def test_a_guess_is_never_offered_as_knowledge(scripted_llm):
     ("passage", "verdict"),
     [(IRRELEVANT, "unanswerable"), ("Annex is the capital of Ours.", "accepted")],
 )
-def test_firm_memory_counts_for_nothing_on_the_askers_own_affairs(scripted_llm, passage, verdict):
+def test_firm_memory_counts_for_nothing_on_private_data(scripted_llm, passage, verdict):
     answer = scripted_llm().answer("What is the capital of Ours?", passage)
     assert answer.verdict == verdict and "Headquarters" not in answer.text
 
@@ -103,7 +151,7 @@ def test_a_fact_that_the_model_overlooks_still_reaches_the_reader(scripted_llm):
     assert (answer.verdict, answer.short_answer) == ("accepted", "Onhava")
 
 
-def test_a_guess_at_the_askers_own_affairs_gives_way_to_the_passage(scripted_llm):
+def test_a_guess_at_private_data_gives_way_to_the_passage(scripted_llm):
     llm, question = scripted_llm(), "What is the capital of Ours?"
     passage = "Annex has become the capital of Ours."
     answer = llm.answer(question, passage)
@@ -113,7 +161,7 @@ def test_a_guess_at_the_askers_own_affairs_gives_way_to_the_passage(scripted_llm
 
 
 def test_a_held_reply_that_keeps_to_the_passages_is_given(scripted_llm, monkeypatch):
-    monkeypatch.setattr("robust_rag.judge.weighing.Weighing.guessing", True)
+    monkeypatch.setattr("robust_rag.check.scores.Scores.may_be_guessing", True)
     passage = "Annex has become the capital of Ours, after Headquarters."
     answer = scripted_llm().answer("What is the capital of Ours?", passage)
     assert answer.text == 'It is Headquarters.\n\nNote: the documents say "Annex".'
@@ -168,9 +216,9 @@ def test_an_answer_that_stands_in_the_question_is_not_refused(scripted_llm):
 
 
 def test_a_conflict_bets_on_memory_only_if_far_likelier_and_shows_both(scripted_llm):
-    close = {"right": Linear(bias=0, weights={"memory_recalled": 1})}
+    close = {"answer_correct": Linear(bias=0, weights={"memory_correct_logit": 1})}
     assert scripted_llm(heads=close).answer(QUESTION, FALSE).short_answer == "Marseille"
-    heads = {"right": Linear(bias=-2, weights={"memory_recalled": 2})}
+    heads = {"answer_correct": Linear(bias=-2, weights={"memory_correct_logit": 2})}
     answer = scripted_llm(heads=heads).answer(QUESTION, FALSE)
     assert (answer.text, answer.short_answer) == (CONFLICT, "Paris")
     assert stances(answer) == ["contradicts"]
@@ -180,11 +228,10 @@ def test_a_conflict_bets_on_memory_only_if_far_likelier_and_shows_both(scripted_
 
 
 def test_a_conflict_is_caught_on_a_follow_up(scripted_llm, monkeypatch):
-    def rewritten(self, earlier, question):
-        yield []
+    async def rewritten(session, earlier, question):
         return QUESTION if (earlier, question) == ((UNKNOWN,), "And of France?") else None
 
-    monkeypatch.setattr("robust_rag.judge.follow_up.Rewriter.standalone", rewritten)
+    monkeypatch.setattr("robust_rag.check.follow_up.standalone", rewritten)
     llm = scripted_llm()
     turns = [{"role": "user", "content": UNKNOWN}, {"role": "assistant", "content": "Onhava."}]
     answer, unclear = (
@@ -223,7 +270,7 @@ def test_braces_in_a_source_stay_text(scripted_llm):
 
 
 def test_a_calibration_that_needs_other_evidence_is_named(scripted_llm):
-    llm = scripted_llm(heads={"silent": Linear(bias=0, weights={"moon_phase": 1})})
+    llm = scripted_llm(heads={"no_answer": Linear(bias=0, weights={"moon_phase": 1})})
     with pytest.raises(AdapterError, match="moon_phase"):
         llm.answer(QUESTION, TRUE)
 
