@@ -7,8 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from robust_rag import refining, tool_calling
-from robust_rag.answer import Answer, JudgedPassage, Message, Stance, Usage, Verdict
-from robust_rag.check import closed_book, follow_up, stances
+from robust_rag.answer import Answer, Message, Stance, Verdict
+from robust_rag.check import closed_book, follow_up
 from robust_rag.check.context import CHECK_TOKENS, Check, StartCheck
 from robust_rag.check.reply import ReplyCheck, answer_by_verdict
 from robust_rag.check.scores import Scores
@@ -17,6 +17,7 @@ from robust_rag.check.verdict import Finding
 from robust_rag.check.wording import Wording
 from robust_rag.errors import ModelError, ReplyTimeoutError
 from robust_rag.generators import Completion, Generator, Prompt, Session
+from robust_rag.outcome import Outcome, count_usage, with_stances
 from robust_rag.prompts import ParsedPrompt, rag_messages, schemas
 from robust_rag.prompts.parser import NO_PASSAGES
 from robust_rag.prompts.questions import asks_yes_or_no
@@ -34,23 +35,6 @@ class Parts:
     start_check: StartCheck | None
     """None under the method "plain"."""
     noticed: NoticedAnswers
-
-
-@dataclass(frozen=True)
-class _Outcome:
-    """A reply, between the label before it and the notice after it."""
-
-    finding: Finding
-    reply: Completion
-    short_answer: str | None = None
-    label: str = ""
-    notice: str = ""
-    from_documents: str = ""
-    """What a later refine step may take as coming from the passages."""
-
-    @property
-    def text(self) -> str:
-        return self.label + self.reply.text + self.notice
 
 
 class Pipeline:
@@ -110,7 +94,7 @@ class Pipeline:
         unchecked = await self._reason_not_to_check()
         written = await self._offer_tools(streams=bool(unchecked) and not self._refuses(unchecked))
         if written and written.tool_calls:
-            return self._answer(_Outcome(Finding(Verdict.UNCHECKED, "a tool call"), written))
+            return self._answer(Outcome(Finding(Verdict.UNCHECKED, "a tool call"), written))
         if unchecked:
             return self._answer(await self._unchecked(unchecked, written))
         if not self.parsed.passages:  # the context held nothing but our own replies from memory
@@ -140,7 +124,7 @@ class Pipeline:
             outcome = await self._verified(reply, finding)
         self._emit(outcome.notice)
         self._remember(outcome)
-        return self._with_stances(self._answer(outcome), outcome, own)
+        return self._judged_answer(outcome, own)
 
     # Parse
 
@@ -216,25 +200,25 @@ class Pipeline:
         """Where memory is barred or can only guess, the reply is verified before it is shown."""
         return not self._settings.use_memory or bool(self.scores and self.scores.may_be_guessing)
 
-    async def _unchecked(self, reason: str, written: Completion | None) -> _Outcome:
+    async def _unchecked(self, reason: str, written: Completion | None) -> Outcome:
         barred = reason == NO_PASSAGES and not self._settings.use_memory
         finding = Finding(Verdict.UNANSWERABLE if barred else Verdict.UNCHECKED, reason)
         if refusal := self._refuses(reason):
             self._emit(refusal)
-            return _Outcome(finding, Completion(refusal))
+            return Outcome(finding, Completion(refusal))
         reply = written or await self._session.complete(self._prompt, self._stream_to)
-        return _Outcome(finding, reply)
+        return Outcome(finding, reply)
 
-    async def _replacement(self, finding: Finding) -> _Outcome | None:
+    async def _replacement(self, finding: Finding) -> Outcome | None:
         """A reply from memory, or a refusal, if one takes the place of the reply."""
         notice = self._wording.closest_sentence(finding)
         if label := self._wording.memory_label(finding):
             self._emit(label)
             reply = await self._from_memory(finding)
-            return _Outcome(finding, reply, finding.memory_answer, label, notice)
+            return Outcome(finding, reply, finding.memory_answer, label, notice)
         if refusal := self._wording.refusal(finding):
             self._emit(refusal)
-            return _Outcome(finding, Completion(refusal), notice=notice)
+            return Outcome(finding, Completion(refusal), notice=notice)
         return None
 
     async def _from_memory(self, finding: Finding) -> Completion:
@@ -262,7 +246,7 @@ class Pipeline:
 
     # Verify, and add notices
 
-    async def _verified(self, reply: Completion, finding: Finding) -> _Outcome:
+    async def _verified(self, reply: Completion, finding: Finding) -> Outcome:
         question, wording = self.parsed.bare_question, self._wording
         documents = [self.parsed.context, *(earlier.from_documents for earlier in self._earlier)]
         check = ReplyCheck(reply, question, "\n".join(documents), self.scores, self._settings)
@@ -276,7 +260,7 @@ class Pipeline:
             )
 
         notice = wording.after_reply(finding)
-        outcome = _Outcome(finding, reply, short, notice=notice, from_documents=reply.text)
+        outcome = Outcome(finding, reply, short, notice=notice, from_documents=reply.text)
         if not notice and check.overlooks(finding, short):
             outcome = self._corrected(outcome, check)
         elif finding.verdict is Verdict.ACCEPTED:
@@ -285,14 +269,14 @@ class Pipeline:
             self._emit(outcome.reply.text)
         return outcome
 
-    def _corrected(self, outcome: _Outcome, check: ReplyCheck) -> _Outcome:
+    def _corrected(self, outcome: Outcome, check: ReplyCheck) -> Outcome:
         """The passages' answer follows the reply in a note, or replaces a guess that was held."""
         finding, short = outcome.finding, outcome.short_answer
         is_guess = not self._settings.use_memory or not check.is_in_documents(short)
         quoted = self._wording.fill("quoted", finding) if finding.quote else ""
         if self._holds_reply and is_guess and quoted:
             reply = Completion(quoted)
-            return _Outcome(finding, reply, finding.context_answer, from_documents=quoted)
+            return Outcome(finding, reply, finding.context_answer, from_documents=quoted)
         if notice := self._wording.overlooked(finding):
             short = check.likelier(finding.context_answer, short)
         from_documents = finding.context_answer or ""
@@ -302,46 +286,13 @@ class Pipeline:
         if self._stream_to:
             self._stream_to(text)
 
-    # The answer
+    def _answer(self, outcome: Outcome) -> Answer:
+        usage = count_usage(outcome.reply, self._session.completions, self._prompt_tokens)
+        return outcome.to_answer(self.parsed, usage, self._check.gate if self._check else None)
 
-    def _answer(self, outcome: _Outcome) -> Answer:
-        finding, reply = outcome.finding, outcome.reply
-        return Answer(
-            text=outcome.text,
-            verdict=finding.verdict,
-            reason=finding.reason,
-            question=self.parsed.question or None,
-            short_answer=outcome.short_answer,
-            memory_answer=finding.memory_answer,
-            context_answer=finding.context_answer,
-            gate=self._check.gate if self._check else None,
-            passages=tuple(JudgedPassage(p.text, p.source, None) for p in self.parsed.passages),
-            thinking=reply.thinking,
-            tool_calls=reply.tool_calls,
-            finish_reason=reply.finish_reason,
-            usage=self._usage(reply),
-        )
-
-    def _usage(self, reply: Completion) -> Usage:
-        """Every call but the one that wrote the reply is the check's."""
-        calls = self._session.completions
-        shown = reply.input_tokens > 0
-        return Usage(
-            input_tokens=reply.input_tokens or self._prompt_tokens or 0,
-            output_tokens=reply.output_tokens,
-            check_input_tokens=sum(call.input_tokens for call in calls) - reply.input_tokens,
-            check_output_tokens=sum(c.output_tokens for c in calls) - shown * reply.output_tokens,
-        )
-
-    def _with_stances(self, answer: Answer, outcome: _Outcome, own: Finding) -> Answer:
-        scores, short, finding = self.scores, outcome.short_answer, outcome.finding
-        texts = [passage.text for passage in answer.passages]
-        if own.context_has_no_answer:
-            answer = _judged(answer, [Stance.IRRELEVANT] * len(texts))
-        elif short and scores:
-            answer = _judged(answer, stances.by_candidates(scores, finding, short, own.cited))
-        elif short:
-            answer = _judged(answer, stances.by_words(texts, self.parsed.question, finding, short))
+    def _judged_answer(self, outcome: Outcome, own: Finding) -> Answer:
+        scores, short = self.scores, outcome.short_answer
+        answer = with_stances(self._answer(outcome), outcome.stances(self.parsed, scores, own))
         # An answer over several refine steps rests on more than this step's evidence.
         if scores and short and not self._earlier:
             return replace(answer, confidence=scores.confidence(short))
@@ -352,18 +303,13 @@ class Pipeline:
     def _repeat(self, earlier: Earlier) -> Answer:
         """An earlier answer again, since this prompt adds nothing."""
         self._emit(text := self.parsed.existing_answer or earlier.text)
-        answer = self._answer(_Outcome(earlier.finding, Completion(text), earlier.short_answer))
-        return _judged(answer, [Stance.IRRELEVANT] * len(answer.passages))
+        answer = self._answer(Outcome(earlier.finding, Completion(text), earlier.short_answer))
+        return with_stances(answer, [Stance.IRRELEVANT] * len(answer.passages))
 
-    def _remember(self, outcome: _Outcome) -> None:
+    def _remember(self, outcome: Outcome) -> None:
         """A framework may hand the text back to us, and our own words must be known again."""
         if outcome.label or outcome.notice or outcome.reply not in self._session.completions:
             earlier = Earlier(
                 outcome.text, outcome.finding, outcome.from_documents, outcome.short_answer
             )
             self._parts.noticed.add(self._asked, earlier)
-
-
-def _judged(answer: Answer, found: Sequence[Stance]) -> Answer:
-    pairs = zip(answer.passages, found, strict=True)
-    return replace(answer, passages=tuple(replace(p, stance=stance) for p, stance in pairs))

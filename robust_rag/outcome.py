@@ -1,0 +1,78 @@
+"""What a request has come to, and the `Answer` that is made of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from robust_rag.answer import Answer, JudgedPassage, Stance, Usage
+from robust_rag.check import stances
+from robust_rag.check.scores import Scores
+from robust_rag.check.verdict import Finding
+from robust_rag.generators import Completion
+from robust_rag.prompts import ParsedPrompt
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A reply, between the label before it and the notice after it."""
+
+    finding: Finding
+    reply: Completion
+    short_answer: str | None = None
+    label: str = ""
+    notice: str = ""
+    from_documents: str = ""
+    """What a later refine step may take as coming from the passages."""
+
+    @property
+    def text(self) -> str:
+        return self.label + self.reply.text + self.notice
+
+    def to_answer(self, parsed: ParsedPrompt, usage: Usage, gate: float | None) -> Answer:
+        """With no stances and no confidence yet."""
+        return Answer(
+            text=self.text,
+            verdict=self.finding.verdict,
+            reason=self.finding.reason,
+            question=parsed.question or None,
+            short_answer=self.short_answer,
+            memory_answer=self.finding.memory_answer,
+            context_answer=self.finding.context_answer,
+            gate=gate,
+            passages=tuple(JudgedPassage(p.text, p.source, None) for p in parsed.passages),
+            thinking=self.reply.thinking,
+            tool_calls=self.reply.tool_calls,
+            finish_reason=self.reply.finish_reason,
+            usage=usage,
+        )
+
+    def stances(
+        self, parsed: ParsedPrompt, scores: Scores | None, own: Finding
+    ) -> Sequence[Stance | None]:
+        """`own` is the finding on this prompt's passages, without earlier refine steps."""
+        texts = [passage.text for passage in parsed.passages]
+        if own.context_has_no_answer:
+            return [Stance.IRRELEVANT] * len(texts)
+        if not self.short_answer:
+            return [None] * len(texts)
+        if scores:
+            return stances.by_candidates(scores, self.finding, self.short_answer, own.cited)
+        return stances.by_words(texts, parsed.question, self.finding, self.short_answer)
+
+
+def with_stances(answer: Answer, found: Sequence[Stance | None]) -> Answer:
+    pairs = zip(answer.passages, found, strict=True)
+    return replace(answer, passages=tuple(replace(p, stance=stance) for p, stance in pairs))
+
+
+def count_usage(reply: Completion, calls: Sequence[Completion], prompt_tokens: int | None) -> Usage:
+    """Every call but the one that wrote the reply is the check's.
+
+    Where the check wrote the reply itself, `prompt_tokens` stands in for the reply's prompt.
+    """
+    written = reply if reply.input_tokens else Completion("")
+    return Usage(
+        input_tokens=reply.input_tokens or prompt_tokens or 0,
+        output_tokens=reply.output_tokens,
+        check_input_tokens=sum(call.input_tokens for call in calls) - written.input_tokens,
+        check_output_tokens=sum(call.output_tokens for call in calls) - written.output_tokens,
+    )
