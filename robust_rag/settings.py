@@ -104,6 +104,7 @@ class Settings:
         )
         plain = callable(self.on_verdict) and not inspect.iscoroutinefunction(self.on_verdict)
         self._require("on_verdict", plain or self.on_verdict is None, "a plain function, or None")
+        self._check_server()
         if not self.is_local:
             self._refuse_what_needs_the_weights()
 
@@ -121,6 +122,16 @@ class Settings:
     @property
     def stops(self) -> tuple[str, ...]:
         return (self.stop,) if isinstance(self.stop, str) else tuple(self.stop or ())
+
+    def _check_server(self) -> None:
+        if self.base_url is None:
+            if self.api_key is not None:
+                raise InputError("api_key goes with base_url; give the server's address too.")
+        elif not isinstance(self.model, str):
+            raise InputError("With base_url, model is a name on that server, not a loaded model.")
+        # The default is told by identity, since a server may have a model of the same name.
+        elif self.model is DEFAULT_MODEL or not self.model.strip():
+            raise InputError("With base_url, give the model's name on that server.")
 
     def _refuse_what_needs_the_weights(self) -> None:
         if self.method in ("grft", "grft-requery"):
