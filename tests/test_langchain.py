@@ -199,7 +199,7 @@ def test_stop_and_max_tokens_hold_for_one_call(llm):
     stop = whole[3:5]
     assert llm.invoke(QUESTION, context=TRUE, stop=[stop]).text == whole.split(stop)[0]
     short = llm.bind(max_tokens=1).invoke(QUESTION, context=TRUE)
-    assert short.usage_metadata["output_tokens"] == 1
+    assert short.text == whole[0]
     assert short.response_metadata["finish_reason"] == "length"
 
 

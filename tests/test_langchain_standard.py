@@ -21,7 +21,8 @@ class TestUnit(Claims, ChatModelUnitTests):
 class TestIntegration(Claims, ChatModelIntegrationTests):
     @pytest.fixture(autouse=True)
     def one_load_for_all(self, real_llm, monkeypatch):
-        monkeypatch.setattr("robust_rag.judge.responder.Responder.load", lambda _: real_llm._loaded)
+        loaded = real_llm._loaded.generator, real_llm._loaded.start_check
+        monkeypatch.setattr("robust_rag.llm.RobustLLM._load", lambda _: loaded)
 
     @property
     def chat_model_params(self):

@@ -17,17 +17,24 @@ from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import Field, SecretStr
 
 import robust_rag
+from langchain_robust_rag.generator import ChatModelGenerator
 from langchain_robust_rag.messages import piece, reply, request, turns
 from robust_rag.answer import Answer, Chunk
 from robust_rag.errors import InputError
+from robust_rag.generators.wrapped.call import Call
+from robust_rag.settings import DEFAULT_MODEL
+
+_CONNECTION = ("api_key", "max_retries")
+_MEDIA = ("image_", "audio_", "video_", "pdf_")
 
 
 class RobustLLM(BaseChatModel):
-    """A local chat model that checks retrieved text against what it knows.
+    """A chat model that checks retrieved text against what it knows.
 
     It takes the arguments of `robust_rag.RobustLLM`, or `core=` to share one, beside
-    LangChain's own (`cache`, `callbacks`, `tags` and so on). A call takes the fields of
-    `robust_rag.request.Request`, with `Document`s allowed in `context`.
+    LangChain's own (`cache`, `callbacks`, `tags` and so on). The model may also be any LangChain
+    chat model, which is then wrapped. A call takes the fields of `robust_rag.request.Request`,
+    with `Document`s allowed in `context`; other options go to a wrapped model.
 
     Example:
         ```python
@@ -42,18 +49,18 @@ class RobustLLM(BaseChatModel):
     """Whether `invoke` too sends each token to the callbacks."""
     max_retries: int | None = None
     api_key: SecretStr | None = Field(default=None, exclude=True)
-    """LangChain gives every chat model these two. A local one has no use for either."""
+    """LangChain gives every chat model these two. They are used with `base_url` alone."""
 
     def __init__(self, *args: Any, core: robust_rag.RobustLLM | None = None, **kwargs: Any) -> None:
         own = {name: kwargs.pop(name) for name in type(self).model_fields if name in kwargs}
         if core is None:
-            core = robust_rag.RobustLLM(*args, **kwargs)
+            connection = {name: own[name] for name in _CONNECTION if own.get(name) is not None}
+            core = _new_core(*args, connection=connection, **kwargs)
         elif args or kwargs:
             given = ", ".join(kwargs) or "model"
             raise InputError(f"Got both core= and {given}; a shared core has its own settings.")
         own["core"] = core
-        # So that `create_agent` asks for a schema's reply outright, and not as a call to a tool.
-        own.setdefault("profile", {"tool_calling": True, "structured_output": True})
+        own.setdefault("profile", _profile(core))
         super().__init__(**own)
 
     def load(self) -> Self:
@@ -70,7 +77,7 @@ class RobustLLM(BaseChatModel):
         parallel_tool_calls: bool | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        """Let the model call tools: one at a time, and always with arguments that fit.
+        """Let the model call tools. The local engine calls one at a time, with arguments that fit.
 
         The results of those named in `retriever_tools`, here or in the constructor, are checked.
         """
@@ -80,6 +87,8 @@ class RobustLLM(BaseChatModel):
             case True | "any":
                 tool_choice = "required"
         offered = [convert_to_openai_tool(tool) for tool in tools]
+        options = {"strict": strict, "parallel_tool_calls": parallel_tool_calls}
+        kwargs |= {name: value for name, value in options.items() if value is not None}
         return self.bind(tools=offered, tool_choice=tool_choice or "auto", **kwargs)
 
     def with_structured_output(
@@ -91,7 +100,7 @@ class RobustLLM(BaseChatModel):
         strict: bool | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, Any]:
-        """Hold the reply to a schema as it is written, whatever `method` and `strict` say.
+        """Hold the reply to a schema in the model's own way, whatever `method` and `strict` say.
 
         The verdict is in the raw message's metadata, and in `capture()`.
         """
@@ -116,8 +125,14 @@ class RobustLLM(BaseChatModel):
         return self.core.capture()
 
     def get_token_ids(self, text: str) -> list[int]:
-        """Tokenize with the model's own tokenizer."""
+        """Tokenize with the tokenizer of a model in this process."""
         return (self.custom_get_token_ids or self.core.token_ids)(text)
+
+    def get_num_tokens(self, text: str) -> int:
+        """For a server's model or a wrapped one, this is an estimate that errs high."""
+        if self.custom_get_token_ids:
+            return len(self.custom_get_token_ids(text))
+        return self.core.count_text(text)
 
     def get_num_tokens_from_messages(
         self, messages: list[BaseMessage], tools: Sequence[Any] | None = None
@@ -133,7 +148,8 @@ class RobustLLM(BaseChatModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        return self._result(self.core.chat(**request(messages, stop, kwargs)))
+        call = self._call(messages, stop, kwargs)
+        return self._result(call.chat(), call)
 
     async def _agenerate(
         self,
@@ -142,7 +158,8 @@ class RobustLLM(BaseChatModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        return self._result(await self.core.achat(**request(messages, stop, kwargs)))
+        call = self._call(messages, stop, kwargs)
+        return self._result(await call.achat(), call)
 
     def _stream(
         self,
@@ -151,8 +168,10 @@ class RobustLLM(BaseChatModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
-        with closing(self.core.stream(**request(messages, stop, kwargs))) as chunks:
-            yield from map(self._chunk, chunks)
+        call = self._call(messages, stop, kwargs)
+        with closing(call.stream()) as chunks:
+            for chunk in chunks:
+                yield self._chunk(chunk, call)
 
     async def _astream(
         self,
@@ -161,16 +180,24 @@ class RobustLLM(BaseChatModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
-        async with aclosing(self.core.astream(**request(messages, stop, kwargs))) as chunks:
+        call = self._call(messages, stop, kwargs)
+        async with aclosing(call.astream()) as chunks:
             async for chunk in chunks:
-                yield self._chunk(chunk)
+                yield self._chunk(chunk, call)
 
-    def _result(self, answer: Answer) -> ChatResult:
-        message = reply(answer, self.core.model_name)
+    def _call(
+        self, messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]
+    ) -> Call:
+        if isinstance(wrapped := self.core.settings.model, ChatModelGenerator):
+            kwargs = {"tools": wrapped.bound_tools, **kwargs}
+        return Call(self.core, request(messages, stop, kwargs))
+
+    def _result(self, answer: Answer, call: Call) -> ChatResult:
+        message = reply(answer, call, self.core.model_name)
         return ChatResult(generations=[ChatGeneration(message=message)])
 
-    def _chunk(self, chunk: Chunk) -> ChatGenerationChunk:
-        return ChatGenerationChunk(message=piece(chunk, self.core.model_name))
+    def _chunk(self, chunk: Chunk, call: Call) -> ChatGenerationChunk:
+        return ChatGenerationChunk(message=piece(chunk, call, self.core.model_name))
 
     @property
     def _llm_type(self) -> str:
@@ -191,3 +218,25 @@ class RobustLLM(BaseChatModel):
         params = super()._get_ls_params(stop, **defaults | kwargs)
         params["ls_provider"] = "robust_rag"
         return params
+
+
+def _new_core(
+    model: Any = DEFAULT_MODEL, *, connection: dict[str, Any], **kwargs: Any
+) -> robust_rag.RobustLLM:
+    if isinstance(model, Runnable):
+        generator = ChatModelGenerator(model, kwargs.get("thinking"))
+        return robust_rag.RobustLLM(**generator.core_arguments(kwargs | connection))
+    if kwargs.get("base_url") is not None:
+        kwargs |= connection
+    return robust_rag.RobustLLM(model, **kwargs)
+
+
+def _profile(core: robust_rag.RobustLLM) -> dict[str, Any]:
+    """With `structured_output`, `create_agent` asks for a schema's reply, and not for a call."""
+    wrapped = core.settings.model
+    if not isinstance(wrapped, ChatModelGenerator):
+        return {"tool_calling": True, "structured_output": True}
+    profile = {"structured_output": not wrapped.calls_tools, **wrapped.profile}
+    profile |= {name: False for name in profile if name.startswith(_MEDIA)}
+    window = {"max_input_tokens": wrapped.window} if wrapped.window else {}
+    return profile | window | {"tool_calling": True}

@@ -1,4 +1,4 @@
-"""LangChain's messages and a call's arguments to the core's, and an `Answer` back."""
+"""LangChain's messages and a call's arguments to the core's, and back."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ from langchain_core.messages import (
     BaseMessage,
     ChatMessage,
     FunctionMessage,
+    HumanMessage,
     SystemMessage,
     ToolMessage,
 )
@@ -18,8 +19,10 @@ from langchain_core.messages.tool import tool_call, tool_call_chunk
 
 from robust_rag.answer import Answer, Chunk, Message, Passage, ToolCall
 from robust_rag.errors import InputError
+from robust_rag.generators.wrapped.call import Call
 
 _MEDIA_BLOCKS = {"image", "audio", "video", "file"}
+_ORIGINAL = "wrapped_message"
 
 
 def request(
@@ -41,7 +44,7 @@ def turns(messages: Sequence[BaseMessage]) -> list[Message]:
     names: dict[str | None, str] = {}
     found = []
     for message in messages:
-        turn = Message(role=_role(message), content=_text(message))
+        turn = Message(role=_role(message), content=_text(message), native=message)
         if isinstance(message, AIMessage) and message.tool_calls:
             names |= {call["id"]: call["name"] for call in message.tool_calls}
             turn["tool_calls"] = [
@@ -59,37 +62,71 @@ def turns(messages: Sequence[BaseMessage]) -> list[Message]:
     return found
 
 
-def reply(answer: Answer, model_name: str) -> AIMessage:
+def native_messages(messages: Sequence[Message]) -> list[BaseMessage]:
+    """For a wrapped model. It gets the caller's own message wherever we have not changed it."""
+    return list(map(_native_message, messages))
+
+
+def reply(answer: Answer, call: Call, model_name: str) -> AIMessage:
     calls = [tool_call(name=c.name, args=c.arguments, id=c.id) for c in answer.tool_calls]
-    return AIMessage(answer.text, tool_calls=calls, **_metadata(answer, model_name))
+    return AIMessage(answer.text, tool_calls=calls, **_metadata(answer, call, model_name))
 
 
-def piece(chunk: Chunk, model_name: str) -> AIMessageChunk:
+def piece(chunk: Chunk, call: Call, model_name: str) -> AIMessageChunk:
     if chunk.answer is None:
         return AIMessageChunk(content=chunk.text)
     calls = [
-        tool_call_chunk(name=call.name, args=json.dumps(call.arguments), id=call.id, index=index)
-        for index, call in enumerate(chunk.answer.tool_calls)
+        tool_call_chunk(name=made.name, args=json.dumps(made.arguments), id=made.id, index=index)
+        for index, made in enumerate(chunk.answer.tool_calls)
     ]
-    metadata = _metadata(chunk.answer, model_name)
+    metadata = _metadata(chunk.answer, call, model_name)
     return AIMessageChunk(
         content=chunk.text, tool_call_chunks=calls, chunk_position="last", **metadata
     )
 
 
-def _metadata(answer: Answer, model_name: str) -> dict[str, Any]:
-    usage = answer.usage
+def _native_message(turn: Message) -> BaseMessage:
+    role, text, native = turn["role"], turn["content"], turn.get("native")
+    if isinstance(native, BaseMessage) and (_role(native), _text(native)) == (role, text):
+        return _as_written(native)
+    if role == "assistant":
+        made = turn.get("tool_calls") or ()
+        calls = [tool_call(name=call.name, args=call.arguments, id=call.id) for call in made]
+        return AIMessage(text, tool_calls=calls)
+    if role == "tool":
+        return ToolMessage(text, tool_call_id=turn.get("tool_call_id", ""), name=turn.get("name"))
+    return SystemMessage(text) if role == "system" else HumanMessage(text)
+
+
+def _as_written(message: BaseMessage) -> BaseMessage:
+    """A reply of ours as the wrapped model wrote it, with its signed thinking and its ids."""
+    if not (original := message.response_metadata.get(_ORIGINAL)):
+        return message
+    metadata = {k: v for k, v in message.response_metadata.items() if k != _ORIGINAL}
+    restored = message.model_copy(update={**original, "response_metadata": metadata})
+    return restored if restored.text.strip() == message.text.strip() else message
+
+
+def _metadata(answer: Answer, call: Call, model_name: str) -> dict[str, Any]:
+    """Ours, over what a wrapped model has said of its own reply."""
+    native: AIMessage = call.reply or AIMessage("")
+    input_tokens, output_tokens = call.billed_tokens(answer)
+    thinking = {"reasoning_content": answer.thinking} if answer.thinking else {}
+    provided = dict(native.additional_kwargs)
+    if len(native.tool_calls) != len(answer.tool_calls):
+        provided.pop("tool_calls", None)
+    metadata = {"model_name": model_name, **native.response_metadata}
+    metadata |= {"finish_reason": answer.finish_reason, "robust_rag": answer.to_dict()}
+    if isinstance(native.content, list) and len(native.tool_calls) == len(answer.tool_calls):
+        metadata[_ORIGINAL] = {"content": native.content, "id": native.id}
     return {
-        "additional_kwargs": {"reasoning_content": answer.thinking} if answer.thinking else {},
-        "response_metadata": {
-            "model_name": model_name,
-            "finish_reason": answer.finish_reason,
-            "robust_rag": answer.to_dict(),
-        },
+        "additional_kwargs": provided | thinking,
+        "response_metadata": metadata,
         "usage_metadata": {
-            "input_tokens": usage.input_tokens,
-            "output_tokens": usage.output_tokens,
-            "total_tokens": usage.input_tokens + usage.output_tokens,
+            **(native.usage_metadata or {}),
+            "input_tokens": input_tokens,
+            "output_tokens": output_tokens,
+            "total_tokens": input_tokens + output_tokens,
         },
     }
 

@@ -1,0 +1,1 @@
+"""What the LangChain and LlamaIndex wrappers share. It imports neither framework."""
