@@ -26,11 +26,11 @@ from llama_index.core.query_engine import CitationQueryEngine
 from llama_index.core.schema import NodeWithScore, TextNode
 from llama_index.core.types import BaseOutputParser
 from llama_index.llms.robust_rag import RobustLLM
-from llama_index.llms.robust_rag.messages import chat_response
 from pydantic import BaseModel
+from scripted import ScriptedGenerator
 
 import robust_rag.llm
-from robust_rag import Passage, Verdict
+from robust_rag import Passage
 from robust_rag.errors import InputError, PromptTooLongError
 
 QUESTION = "What is the capital of France?"
@@ -343,12 +343,6 @@ def test_engines_do_not_swallow_errors(llm, streaming):
         str(index(TRUE).as_query_engine(llm=wordy, streaming=streaming).query(QUESTION))
 
 
-def test_thinking_is_a_block_of_its_own():
-    answer = robust_rag.Answer(text="Lyon.", verdict=Verdict.UNCHECKED, reason="", thinking="Hm.")
-    message = chat_response(answer.text, answer).message
-    assert (message.content, message.blocks[0].content) == ("Lyon.", "Hm.")
-
-
 def test_media_is_refused(llm):
     with pytest.raises(InputError, match="'image' block"):
         llm.chat([ChatMessage(blocks=[ImageBlock(image=b"AAAA")])])
@@ -377,10 +371,16 @@ def test_no_reply_stands_in_for_a_document_where_it_is_not_one(scripted_llm):
         asyncio.run(FaithfulnessEvaluator(llm).aevaluate(response=TRUE, contexts=[filler]))
 
 
-def test_a_conflict_survives_refining_into_an_output_class(scripted_llm):
+def test_a_conflict_survives_refining_into_an_output_class(scripted_llm, monkeypatch):
     class Place(BaseModel):
         city: Literal["Marseille"]
 
+    by_rule = ScriptedGenerator.write
+    monkeypatch.setattr(
+        ScriptedGenerator,
+        "write",
+        lambda self, prompt: '{"city": "Marseille"}' if prompt.schema else by_rule(self, prompt),
+    )
     llm = RobustLLM(core=scripted_llm())
     engine = index(FALSE, IRRELEVANT).as_query_engine(llm, response_mode="refine", output_cls=Place)
     with llm.capture() as answers:

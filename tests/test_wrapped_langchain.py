@@ -188,11 +188,12 @@ def test_a_retry_is_made():
     assert llm.invoke("Hi.").text == "Hello there."
 
 
-def test_a_model_with_no_limit_is_stopped_in_the_checks_calls():
+@pytest.mark.parametrize("kind", [Bare, Full], ids=["has none", "ignores it"])
+def test_a_model_with_no_limit_is_stopped_in_the_checks_calls(kind):
     def rambling(call):
         return by_rule(call) if "Context:" in call.text else itertools.repeat("and on ")
 
-    model = Bare(write=rambling)
+    model = kind(write=rambling)
     assert RobustLLM(model).invoke(QUESTION, context=FALSE).text.startswith("It is Marseille.")
     for call in model.calls:
         call.thread.join(30)
@@ -344,6 +345,26 @@ def test_ollama_is_asked_for_room_with_its_own_settings(monkeypatch):
         RobustLLM(ChatOllama()).invoke(QUESTION, context=FALSE)
     spare = RobustLLM(ChatOllama().with_fallbacks([Full()]))
     assert verdict(spare.invoke(QUESTION, context=FALSE)) == "conflict"
+
+
+def test_an_openai_client_that_reaches_ollama_is_not_judged_on_a_cut_prompt(monkeypatch):
+    class Compatible(Full):
+        model_name: str = "fake-1"
+        root_client: Any = SimpleNamespace(
+            base_url="http://host.invalid/v1/", auth_headers={"x-key": "k"}, _custom_headers={}
+        )
+
+    def signed(call):
+        ending = AIMessageChunk("", response_metadata={"system_fingerprint": "fp_ollama"})
+        return [*by_rule(call), ending]
+
+    async def refuse(host, model, messages, *, headers, **_):
+        raise PromptTooLongError(f"{host} {model} {headers}")
+
+    monkeypatch.setattr("robust_rag.generators.ollama.require_room", refuse)
+    assert verdict(RobustLLM(Compatible()).invoke(QUESTION, context=FALSE)) == "conflict"
+    with pytest.raises(PromptTooLongError, match=r"http://host.invalid fake-1 {'x-key': 'k'}"):
+        RobustLLM(Compatible(write=signed)).invoke(QUESTION, context=FALSE)
 
 
 def test_the_cache_key_tells_settings_apart_and_nothing_shows_a_key():

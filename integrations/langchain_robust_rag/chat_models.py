@@ -100,12 +100,13 @@ class RobustLLM(BaseChatModel):
         strict: bool | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, Any]:
-        """Hold the reply to a schema in the model's own way, whatever `method` and `strict` say.
+        """Hold the reply to a schema in the model's own way. `method` is for a wrapped model.
 
         The verdict is in the raw message's metadata, and in `capture()`.
         """
         wanted = {"type": "object"} if schema is None else convert_to_json_schema(schema)
         traced = {"kwargs": {"method": method or "json_schema"}, "schema": wanted}
+        kwargs |= {"structured_method": method} if method else {}
         model = self.bind(schema=wanted, ls_structured_output_format=traced, **kwargs)
         parser: JsonOutputParser = JsonOutputParser()
         if isinstance(schema, type) and is_basemodel_subclass(schema):

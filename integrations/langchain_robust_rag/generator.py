@@ -37,6 +37,11 @@ class ChatModelGenerator(WrappedGenerator):
         self.prefers_whole = runnables.recovers(fixed) or any(part.cache for part in parts)
         self.window = min(filter(None, map(_window, parts)), default=None)
         self.profile: dict[str, Any] = dict(parts[0].profile or {})
+        self._openai_models = {
+            name: (client, name)
+            for name, part in zip(map(models.name_of, parts), parts, strict=True)
+            if (client := getattr(part, "root_client", None))
+        }
         tools = [convert_to_openai_tool(tool) for tool in options.get("tools") or ()]
         self.bound_tools = tools if all("function" in tool for tool in tools) else []
         """The core must know of these, since a reply may be a call to one."""
@@ -67,6 +72,9 @@ class ChatModelGenerator(WrappedGenerator):
         if message.invalid_tool_calls and not message.tool_calls:
             call = message.invalid_tool_calls[0]
             raise ModelError(f"The arguments for {call['name']} are not JSON: {call['args']!r}.")
+        if room.is_from_ollama(message.response_metadata):
+            name = message.response_metadata.get("model_name", self.name)
+            self.behind_ollama = self._openai_models.get(name)
         blocks = message.content_blocks
         thinking = "".join(b.get("reasoning", "") for b in blocks if b["type"] == "reasoning")
         usage: Mapping[str, Any] = message.usage_metadata or {}
@@ -97,7 +105,7 @@ class ChatModelGenerator(WrappedGenerator):
             options.pop("tools", None)
         if not prompt.tools and self.bound_tools:
             options.pop("tool_choice", None)
-        bound = _with_tools(model, attempt) if prompt.tools else _with_schema(model, prompt.schema)
+        bound = _with_tools(model, attempt) if prompt.tools else _with_schema(model, attempt)
         bound = bound.bind(**options | dict(getattr(bound, "kwargs", {})))
         if room.is_needed(model, prompt):
             return _room_check(model, options, prompt) | bound
@@ -116,11 +124,13 @@ def _with_tools(model: BaseChatModel, attempt: Attempt) -> Runnable[Any, Any]:
     return model.bind_tools(tools, **options)
 
 
-def _with_schema(model: BaseChatModel, schema: Mapping[str, Any] | None) -> Runnable[Any, Any]:
+def _with_schema(model: BaseChatModel, attempt: Attempt) -> Runnable[Any, Any]:
     """The model's own way to hold a schema, without its parser. The prompt asks for it too."""
+    schema, method = attempt.prompt.schema, attempt.tool_options.get("structured_method")
     if schema is None or not _overrides(model, "with_structured_output", "bind_tools"):
         return model
-    structured = model.with_structured_output(_titled(schema))
+    options: dict[str, Any] = {"method": method} if method else {}
+    structured = model.with_structured_output(_titled(schema), **options)
     return structured.first if isinstance(structured, RunnableSequence) else model
 
 

@@ -10,7 +10,7 @@ from robust_rag.answer import Answer, Chunk
 from robust_rag.request import Request
 
 _CORE_FIELDS = {field.name for field in fields(Request)}
-_TOOL_OPTIONS = ("parallel_tool_calls", "strict")
+_TOOL_OPTIONS = ("parallel_tool_calls", "strict", "structured_method")
 
 current: ContextVar["Call | None"] = ContextVar("robust_rag_call", default=None)
 
@@ -19,7 +19,7 @@ class Call:
     """Carries options to a wrapped model, and its own message back."""
 
     def __init__(self, core: Any, arguments: Mapping[str, Any]) -> None:
-        """`core` is a `robust_rag.RobustLLM`. Unless it wraps a model, it refuses unknown options."""
+        """`core` is a `robust_rag.RobustLLM`. Only a wrapped model takes unknown options."""
         self._core = core
         self._request = dict(arguments)
         self.tool_options = self._take([name for name in _TOOL_OPTIONS if name in arguments])

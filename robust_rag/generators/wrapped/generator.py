@@ -18,13 +18,12 @@ from robust_rag.answer import FinishReason
 from robust_rag.errors import InputError, ModelError
 from robust_rag.generators.base import Capabilities, Completion, Generator, Prompt, read_stream
 from robust_rag.generators.turns import portable
-from robust_rag.generators.wrapped import models, relay
+from robust_rag.generators.wrapped import models, relay, room
 from robust_rag.generators.wrapped.call import Call, current
-from robust_rag.generators.wrapped.text import CHARACTERS_PER_TOKEN, TextFilter, json_in
+from robust_rag.generators.wrapped.text import TextFilter, json_in
 from robust_rag.journal import digest
 
 _THINKING_TOKENS = 2048  # of room in a check call, where thinking cannot be switched off
-_CHECK_CHARACTERS = 10_000  # of thinking and text together, after which a check call is ended
 _CHECK_SECONDS = 120  # for a check call to a model that takes no token limit
 _CONNECTION_ARGUMENTS = ("base_url", "api_key", "max_retries")
 _ENDINGS = ("finish_reason", "done_reason", "stop_reason", "stopReason", "status")
@@ -72,6 +71,8 @@ class WrappedGenerator(Generator):
         self.thinking = thinking
         self._takes_limit = all(map(models.takes_limit, parts))
         self._in_process = any(map(models.runs_in_process, parts))
+        self.behind_ollama: tuple[Any, str] | None = None
+        """An OpenAI client and its model's name, once a reply has shown the server to be Ollama."""
         self._needs_room = False
         self._refuses_temperature = not self.capabilities.sampling
 
@@ -144,13 +145,13 @@ class WrappedGenerator(Generator):
         )
 
     async def _bounded(self, prompt: Prompt, has_room: bool) -> Completion:
-        """Where the model applies no short limit, its reply is streamed so that we can end it."""
-        streams = not self._takes_limit or (has_room and not self.prefers_whole)
-        room = _THINKING_TOKENS if has_room else 0
+        """It is streamed where it can be, so that we can end it if the model does not."""
+        streams = not (self._takes_limit and self.prefers_whole)
+        extra = _THINKING_TOKENS if has_room else 0
         limit = asyncio.timeout(None if self._takes_limit or self._in_process else _CHECK_SECONDS)
         try:
             async with limit:
-                return await read_stream(self._write(prompt, streams=streams, room=room))
+                return await read_stream(self._write(prompt, streams=streams, extra=extra))
         except TimeoutError:
             if not limit.expired():
                 raise
@@ -159,28 +160,25 @@ class WrappedGenerator(Generator):
             ) from None
 
     async def _write(
-        self, prompt: Prompt, *, streams: bool, room: int = 0
+        self, prompt: Prompt, *, streams: bool, extra: int = 0
     ) -> AsyncGenerator[str | Completion, None]:
-        """`room` is added to the model's token limit, for its thinking."""
+        """`extra` is added to the model's token limit, for its thinking."""
         sent = replace(
             prompt,
             messages=portable(prompt.messages),
-            max_tokens=prompt.max_tokens and prompt.max_tokens + room,
+            max_tokens=prompt.max_tokens and prompt.max_tokens + extra,
             temperature=prompt.temperature if self.capabilities.sampling else None,
         )
         attempt = Attempt(sent, streams, current.get())
-        text = TextFilter(prompt, prompt.max_tokens if room or not self._takes_limit else None)
+        text = TextFilter(prompt, model_limits=self._takes_limit and not extra)
         items: list[Any] = []
-        size = 0
         async with aclosing(self._relayed(attempt)) as stream:
             async for item in stream:
                 items.append(item)
-                raw = self._text_of(item)
-                size += max(len(raw), CHARACTERS_PER_TOKEN)
-                if (piece := text.feed(raw, last=False)) and prompt.schema is None:
+                piece = text.feed(self._text_of(item), last=False)
+                if piece and prompt.schema is None:
                     yield piece
-                ran_on = not prompt.purpose.is_shown and size > _CHECK_CHARACTERS
-                if streams and (text.stopped or text.is_cut or ran_on):
+                if streams and text.is_finished:
                     break
         if not items:
             raise ModelError(f"{self.name} gave no reply.")
@@ -188,6 +186,8 @@ class WrappedGenerator(Generator):
             yield piece
 
         written, native = self._joined(items, prompt)
+        if self.behind_ollama and prompt.purpose.is_shown:
+            await room.require_behind(*self.behind_ollama, sent)
         if attempt.call and prompt.purpose.is_shown:
             attempt.call.reply = native
         completion = self._completion(written, text, prompt)
@@ -202,7 +202,7 @@ class WrappedGenerator(Generator):
         elif prompt.schema is not None and not prompt.tools:  # the provider's way to hold a schema
             shown = json.dumps(written.tool_calls[0].arguments)
             written = replace(written, tool_calls=())
-        ending = "length" if text.is_cut else "stop" if text.stopped else written.finish_reason
+        ending = text.finish_reason or written.finish_reason
         return replace(
             written,
             text=shown,

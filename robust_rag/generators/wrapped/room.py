@@ -17,22 +17,46 @@ def is_needed(model: object, prompt: Prompt) -> bool:
     return is_ollama(model) and prompt.purpose is not Purpose.CLOSED_BOOK
 
 
+def is_from_ollama(metadata: Mapping[str, Any]) -> bool:
+    """Whether the reply to an OpenAI client came from Ollama."""
+    return bool(metadata.get("system_fingerprint") == ollama.FINGERPRINT)
+
+
 def start_check(
     client: Any, model: str, prompt: Prompt, options: Mapping[str, Any], think: object
 ) -> Future[Any]:
     """The future raises `PromptTooLongError`. `client` is the model's `ollama.Client`."""
     http = client._client  # it also has the host and the key that came from the environment
     headers = {name: value for name, value in http.headers.items() if name not in _CLIENT_HEADERS}
+    fields = {"think": think}
+    check = _require_room(str(http.base_url), headers, model, prompt, options, fields)
+    return background.submit(check)
+
+
+async def require_behind(client: Any, model: str, prompt: Prompt) -> None:
+    """For an `openai.OpenAI` client whose server has turned out to be Ollama."""
+    host = str(client.base_url).removesuffix("/").removesuffix("/v1")
+    headers = {**client.auth_headers, **client._custom_headers}
+    await _require_room(host, headers, model, prompt, {}, {})
+
+
+async def _require_room(
+    host: str,
+    headers: Mapping[str, str],
+    model: str,
+    prompt: Prompt,
+    options: Mapping[str, Any],
+    fields: Mapping[str, Any],
+) -> None:
     tools = [{"type": "function", "function": tool} for tool in prompt.tools]
-    check = ollama.require_room(
-        str(http.base_url).rstrip("/"),
+    await ollama.require_room(
+        host.rstrip("/"),
         model,
         list(map(_turn, prompt.messages)),
         options=options,
         headers=headers,
-        fields={"tools": tools, "think": think},
+        fields={"tools": tools, **fields},
     )
-    return background.submit(check)
 
 
 def _turn(message: Message) -> dict[str, Any]:

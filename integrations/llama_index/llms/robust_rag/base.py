@@ -1,7 +1,8 @@
 """The LlamaIndex LLM: LlamaIndex's types in, the core's `Answer` out as a response."""
 
-from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, aclosing, closing
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from llama_index.core.base.llms.types import (
@@ -16,39 +17,49 @@ from llama_index.core.base.llms.types import (
 )
 from llama_index.core.llms import LLM
 from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_callback
+from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.program.utils import create_flexible_model
 from llama_index.core.prompts import BasePromptTemplate
+from llama_index.core.tools import BaseTool, ToolSelection
 from llama_index.llms.robust_rag import fitting
+from llama_index.llms.robust_rag.generator import LLMGenerator
 from llama_index.llms.robust_rag.messages import (
     KEY,
     Rendered,
     aresponses,
+    call_response,
     chat_response,
     completion,
     request,
     responses,
 )
 from llama_index.llms.robust_rag.templates import folds, request_fields
+from llama_index.llms.robust_rag.tools import calls_in, choice, description
 from pydantic import BaseModel, field_serializer
 from pydantic_core import from_json
 
 import robust_rag
 from robust_rag.answer import Answer
 from robust_rag.errors import InputError
+from robust_rag.generators.wrapped.call import Call
+from robust_rag.settings import DEFAULT_MODEL
 
 Model = TypeVar("Model", bound=BaseModel)
 
 # LlamaIndex packs prompts by tiktoken's count, and a small vocabulary needs more tokens for the
 # same text. Only this share of the room is offered to it, so that `fitting` is seldom needed.
 _PROMPT_SHARE = 0.5
+_TEMPLATE_FIELDS = ("system_prompt", "output_parser")
+_AS_CALL = "as_call_to"  # an argument of `chat`: the tool that a reply in JSON is a call to
 
 
-class RobustLLM(LLM):
-    """A local LLM that checks retrieved text against what it knows.
+class RobustLLM(FunctionCallingLLM):
+    """An LLM that checks retrieved text against what it knows.
 
     It takes the arguments of `robust_rag.RobustLLM`, or `core=` to share one, beside
-    LlamaIndex's own (`system_prompt`, `callback_manager` and so on). `chat` and `complete` take
-    the fields of `robust_rag.request.Request`, with nodes allowed in `context`.
+    LlamaIndex's own (`system_prompt`, `callback_manager` and so on). The model may also be any
+    LlamaIndex LLM, which is then wrapped. `chat` and `complete` take the fields of
+    `robust_rag.request.Request`, with nodes allowed in `context`. A wrapped LLM gets the rest.
 
     Example:
         ```python
@@ -65,11 +76,14 @@ class RobustLLM(LLM):
     def __init__(self, *args: Any, core: robust_rag.RobustLLM | None = None, **kwargs: Any) -> None:
         own = {name: kwargs.pop(name) for name in type(self).model_fields if name in kwargs}
         if core is None:
-            core = robust_rag.RobustLLM(*args, **kwargs)
+            core = _new_core(*args, **kwargs)
         elif args or kwargs:
             given = ", ".join(kwargs) or "model"
             raise InputError(f"Got both core= and {given}; a shared core has its own settings.")
         own["core"] = core
+        if isinstance(wrapped := core.settings.model, LLMGenerator):
+            # An LLM applies these where it renders a template, which is now our work.
+            own = {name: getattr(wrapped.model, name) for name in _TEMPLATE_FIELDS} | own
         super().__init__(**own)
 
     @classmethod
@@ -84,6 +98,7 @@ class RobustLLM(LLM):
             context_window=int((window - reply) * _PROMPT_SHARE) + reply,
             num_output=reply,
             is_chat_model=True,
+            is_function_calling_model=True,
             model_name=self.core.model_name,
         )
 
@@ -98,48 +113,88 @@ class RobustLLM(LLM):
 
     @llm_chat_callback()
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        answer = self.core.chat(**self._fitted(messages, kwargs))
-        return chat_response(answer.text, answer)
+        call = self._call(self._fitted(messages, kwargs), kwargs)
+        answer = call.chat()
+        return _builder(kwargs)(call, answer.text, answer)
 
     @llm_chat_callback()
     async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        answer = await self.core.achat(**await self._afitted(messages, kwargs))
-        return chat_response(answer.text, answer)
+        call = self._call(await self._afitted(messages, kwargs), kwargs)
+        answer = await call.achat()
+        return _builder(kwargs)(call, answer.text, answer)
 
     @llm_chat_callback()
     def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
-        return responses(self.core.stream(**self._fitted(messages, kwargs)), chat_response)
+        return responses(self._call(self._fitted(messages, kwargs), kwargs), _builder(kwargs))
 
     @llm_chat_callback()
     async def astream_chat(
         self, messages: Sequence[ChatMessage], **kwargs: Any
     ) -> ChatResponseAsyncGen:
-        chunks = self.core.astream(**await self._afitted(messages, kwargs))
-        return aresponses(chunks, chat_response)
+        call = self._call(await self._afitted(messages, kwargs), kwargs)
+        return aresponses(call, _builder(kwargs))
 
     @llm_completion_callback()
     def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
-        answer = self.core.chat(**request(prompt, kwargs))
-        return completion(answer.text, answer)
+        call = self._call(prompt, kwargs)
+        answer = call.chat()
+        return completion(call, answer.text, answer)
 
     @llm_completion_callback()
     async def acomplete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponse:
-        answer = await self.core.achat(**request(prompt, kwargs))
-        return completion(answer.text, answer)
+        call = self._call(prompt, kwargs)
+        answer = await call.achat()
+        return completion(call, answer.text, answer)
 
     @llm_completion_callback()
     def stream_complete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponseGen:
-        return responses(self.core.stream(**request(prompt, kwargs)), completion)
+        return responses(self._call(prompt, kwargs), completion)
 
     @llm_completion_callback()
     async def astream_complete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponseAsyncGen:
-        return aresponses(self.core.astream(**request(prompt, kwargs)), completion)
+        return aresponses(self._call(prompt, kwargs), completion)
+
+    def get_tool_calls_from_response(
+        self, response: ChatResponse, error_on_no_tool_call: bool = True, **kwargs: Any
+    ) -> list[ToolSelection]:
+        calls = calls_in(response.message)
+        if error_on_no_tool_call and not calls:  # LlamaIndex's own LLMs raise this type
+            raise ValueError("Expected at least one tool call, but got 0 tool calls.")
+        return [
+            ToolSelection(tool_id=c.id, tool_name=c.name, tool_kwargs=c.arguments) for c in calls
+        ]
+
+    def _prepare_chat_with_tools(
+        self,
+        tools: Sequence[BaseTool],
+        user_msg: str | ChatMessage | None = None,
+        chat_history: list[ChatMessage] | None = None,
+        verbose: bool = False,
+        allow_parallel_tool_calls: bool = False,
+        tool_required: bool = False,
+        tool_choice: object = None,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        offered = list(map(description, tools))
+        is_program = isinstance(chat_history, Rendered) and len(offered) == 1 and not user_msg
+        if is_program and not allow_parallel_tool_calls:
+            # A program's one tool is its output class. A reply is checked, and a call is not.
+            wanted = {"schema": offered[0]["parameters"], _AS_CALL: offered[0]["name"]}
+            return {"messages": chat_history, **wanted, **kwargs}
+        asked = ChatMessage(user_msg) if isinstance(user_msg, str) else user_msg
+        return {
+            "messages": [*(chat_history or ()), *([asked] if asked else [])],
+            "tools": offered,
+            "tool_choice": choice(tool_choice, required=tool_required and bool(offered)),
+            "parallel_tool_calls": allow_parallel_tool_calls,
+            **kwargs,
+        }
 
     def structured_predict(
         self,
@@ -170,9 +225,9 @@ class RobustLLM(LLM):
         llm_kwargs: dict[str, Any] | None = None,
         **prompt_args: Any,
     ) -> Generator[Any, None, None]:
-        messages, partial = self.render(prompt, prompt_args), create_flexible_model(output_cls)
+        messages, flexible = self.render(prompt, prompt_args), create_flexible_model(output_cls)
         with closing(self.stream_chat(messages, **_held(output_cls, llm_kwargs))) as stream:
-            yield from (_so_far(response, output_cls, partial) for response in stream)
+            yield from (_so_far(response, output_cls, flexible) for response in stream)
 
     async def _structured_astream_call(
         self,
@@ -181,13 +236,13 @@ class RobustLLM(LLM):
         llm_kwargs: dict[str, Any] | None = None,
         **prompt_args: Any,
     ) -> AsyncGenerator[Any, None]:
-        messages, partial = self.render(prompt, prompt_args), create_flexible_model(output_cls)
+        messages, flexible = self.render(prompt, prompt_args), create_flexible_model(output_cls)
 
         async def objects() -> AsyncGenerator[Any, None]:
             started = await self.astream_chat(messages, **_held(output_cls, llm_kwargs))
             async with aclosing(started) as stream:
                 async for response in stream:
-                    yield _so_far(response, output_cls, partial)
+                    yield _so_far(response, output_cls, flexible)
 
         return objects()
 
@@ -215,15 +270,21 @@ class RobustLLM(LLM):
         # Structured programs render their own prompt and call this instead of `_get_messages`.
         return Rendered(super()._extend_messages(messages), structured=True)
 
-    def _fitted(self, messages: Sequence[ChatMessage], kwargs: dict[str, Any]) -> dict[str, Any]:
-        plan = fitting.fitted(self.core, messages)
-        return request(fitting.run(self.core, plan, kwargs), kwargs)
+    def _fitted(
+        self, messages: Sequence[ChatMessage], kwargs: dict[str, Any]
+    ) -> Sequence[ChatMessage]:
+        return fitting.run(self.core, fitting.fitted(self.core, messages), kwargs)
 
     async def _afitted(
         self, messages: Sequence[ChatMessage], kwargs: dict[str, Any]
-    ) -> dict[str, Any]:
-        plan = fitting.fitted(self.core, messages)
-        return request(await fitting.arun(self.core, plan, kwargs), kwargs)
+    ) -> Sequence[ChatMessage]:
+        return await fitting.arun(self.core, fitting.fitted(self.core, messages), kwargs)
+
+    def _call(self, prompt: str | Sequence[ChatMessage], kwargs: dict[str, Any]) -> Call:
+        own = {name: value for name, value in kwargs.items() if name != _AS_CALL}
+        call = Call(self.core, request(prompt, own))
+        call.handlers = self.callback_manager.handlers
+        return call
 
     def to_payload(self) -> dict[str, Any]:
         """What callbacks are told of the model. Unlike `metadata`, it loads nothing."""
@@ -239,13 +300,24 @@ class RobustLLM(LLM):
         return BaseModel.__getstate__(self)
 
 
+def _new_core(model: Any = DEFAULT_MODEL, **kwargs: Any) -> robust_rag.RobustLLM:
+    if isinstance(model, LLM):
+        generator = LLMGenerator(model, kwargs.get("thinking"))
+        return robust_rag.RobustLLM(**generator.core_arguments(kwargs))
+    return robust_rag.RobustLLM(model, **kwargs)
+
+
+def _builder(kwargs: Mapping[str, Any]) -> Callable[..., ChatResponse]:
+    return partial(call_response, kwargs[_AS_CALL]) if _AS_CALL in kwargs else chat_response
+
+
 def _held(output_cls: type[BaseModel], llm_kwargs: dict[str, Any] | None) -> dict[str, Any]:
     return (llm_kwargs or {}) | {"schema": output_cls.model_json_schema()}
 
 
-def _so_far(response: ChatResponse, whole: type[BaseModel], partial: type[BaseModel]) -> BaseModel:
+def _so_far(response: ChatResponse, whole: type[BaseModel], flexible: type[BaseModel]) -> BaseModel:
     text = response.message.content or ""
     if KEY in response.additional_kwargs:
         return whole.model_validate_json(text)
     fields = from_json(text, allow_partial="trailing-strings")
-    return partial.model_validate(fields if isinstance(fields, dict) else {})
+    return flexible.model_validate(fields if isinstance(fields, dict) else {})

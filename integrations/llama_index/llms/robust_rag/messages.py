@@ -11,13 +11,17 @@ from llama_index.core.base.llms.types import (
     CompletionResponse,
     DocumentBlock,
     ImageBlock,
+    TextBlock,
     ThinkingBlock,
+    ToolCallBlock,
     VideoBlock,
 )
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
+from llama_index.llms.robust_rag.tools import call_blocks, calls_in
 
 from robust_rag.answer import Answer, Chunk, Message, Passage
 from robust_rag.errors import InputError
+from robust_rag.generators.wrapped.call import Call
 
 Response = TypeVar("Response", ChatResponse, CompletionResponse)
 
@@ -57,45 +61,102 @@ def turns(messages: Sequence[ChatMessage]) -> list[Message]:
         if isinstance(block, ImageBlock | AudioBlock | VideoBlock | DocumentBlock):
             kind = block.block_type
             raise InputError(f"The model reads text only; a message has a {kind!r} block.")
-    return [
-        Message(role=_ROLES.get(m.role.value, m.role.value), content=m.content or "")
-        for m in messages
-    ]
+    names: dict[str, str] = {}
+    found = []
+    for message in messages:
+        turn = Message(role=_role(message), content=message.content or "", native=message)
+        if calls := calls_in(message):
+            names |= {call.id: call.name for call in calls}
+            turn["tool_calls"] = calls
+        elif turn["role"] == "tool":
+            given = message.additional_kwargs
+            turn["tool_call_id"] = str(given.get("tool_call_id") or "")
+            turn["name"] = given.get("name") or names.get(turn["tool_call_id"], "")
+        found.append(turn)
+    return found
+
+
+def native_messages(messages: Sequence[Message]) -> list[ChatMessage]:
+    """For a wrapped LLM. It gets the caller's own message wherever we have not changed it."""
+    return list(map(_native_message, messages))
 
 
 def source_of(node: BaseNode) -> str | None:
     return next((str(node.metadata[key]) for key in _SOURCE_KEYS if node.metadata.get(key)), None)
 
 
-def completion(text: str, answer: Answer | None, delta: str | None = None) -> CompletionResponse:
-    return CompletionResponse(text=text, delta=delta, **_metadata(answer))
+def completion(
+    call: Call, text: str, answer: Answer | None, delta: str | None = None
+) -> CompletionResponse:
+    return CompletionResponse(text=text, delta=delta, **_metadata(call, answer))
 
 
-def chat_response(text: str, answer: Answer | None, delta: str | None = None) -> ChatResponse:
-    message = ChatMessage(role="assistant", content=text)
-    if answer and answer.thinking:
-        message.blocks.insert(0, ThinkingBlock(content=answer.thinking))
-    return ChatResponse(message=message, delta=delta, **_metadata(answer))
+def chat_response(
+    call: Call, text: str, answer: Answer | None, delta: str | None = None
+) -> ChatResponse:
+    message = _reply(answer, call.reply) if answer else ChatMessage(role="assistant", content=text)
+    return ChatResponse(message=message, delta=delta, **_metadata(call, answer))
 
 
-def responses(
-    chunks: Generator[Chunk, None, None], build: Callable[..., Response]
-) -> Generator[Response, None, None]:
-    text = ""
-    with closing(chunks):
-        for chunk in chunks:
-            text += chunk.text
-            yield build(text, chunk.answer, chunk.text)
+def call_response(
+    tool: str, call: Call, text: str, answer: Answer | None, delta: str | None = None
+) -> ChatResponse:
+    """For a reply in JSON that stands for a call to the tool."""
+    response = chat_response(call, text, answer, delta)
+    if answer:
+        response.message.blocks.append(ToolCallBlock(tool_name=tool, tool_kwargs=text))
+    return response
 
 
-async def aresponses(
-    chunks: AsyncGenerator[Chunk, None], build: Callable[..., Response]
-) -> AsyncGenerator[Response, None]:
-    text = ""
-    async with aclosing(chunks):
-        async for chunk in chunks:
-            text += chunk.text
-            yield build(text, chunk.answer, chunk.text)
+def responses(call: Call, build: Callable[..., Response]) -> Generator[Response, None, None]:
+    def built(chunks: Generator[Chunk, None, None]) -> Generator[Response, None, None]:
+        text = ""
+        with closing(chunks):
+            for chunk in chunks:
+                text += chunk.text
+                yield build(call, text, chunk.answer, chunk.text)
+
+    return built(call.stream())
+
+
+def aresponses(call: Call, build: Callable[..., Response]) -> AsyncGenerator[Response, None]:
+    async def built(chunks: AsyncGenerator[Chunk, None]) -> AsyncGenerator[Response, None]:
+        text = ""
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                text += chunk.text
+                yield build(call, text, chunk.answer, chunk.text)
+
+    return built(call.astream())
+
+
+def _role(message: ChatMessage) -> str:
+    return _ROLES.get(message.role.value, message.role.value)
+
+
+def _native_message(turn: Message) -> ChatMessage:
+    role, text, native = turn["role"], turn["content"], turn.get("native")
+    if isinstance(native, ChatMessage) and (_role(native), native.content or "") == (role, text):
+        return native
+    blocks: list[Any] = [TextBlock(text=text), *call_blocks(turn.get("tool_calls") or ())]
+    ids = {"tool_call_id": turn.get("tool_call_id")} if role == "tool" else {}
+    return ChatMessage(role=role, blocks=blocks, additional_kwargs=ids)
+
+
+def _reply(answer: Answer, wrapped: ChatResponse | None) -> ChatMessage:
+    """It keeps what a wrapped LLM needs back: its signed thinking, and its own tool calls."""
+    native = wrapped.message if wrapped else ChatMessage()
+    thinking = [block for block in native.blocks if isinstance(block, ThinkingBlock)]
+    if answer.thinking and not thinking:
+        thinking = [ThinkingBlock(content=answer.thinking)]
+    calls = [block for block in native.blocks if isinstance(block, ToolCallBlock)]
+    provided = dict(native.additional_kwargs)
+    if len(calls) != len(answer.tool_calls):
+        calls = call_blocks(answer.tool_calls)
+        provided.pop("tool_calls", None)
+    text = [TextBlock(text=answer.text)] if answer.text or not calls else []
+    blocks: list[Any] = [*thinking, *text, *calls]
+    return ChatMessage(role="assistant", blocks=blocks, additional_kwargs=provided)
 
 
 def _passage(item: Any) -> Any:
@@ -106,9 +167,12 @@ def _passage(item: Any) -> Any:
     return Passage(node.get_content(MetadataMode.NONE), source_of(node))
 
 
-def _metadata(answer: Answer | None) -> dict[str, Any]:
+def _metadata(call: Call, answer: Answer | None) -> dict[str, Any]:
     if answer is None:
         return {}
     fields = answer.to_dict()
+    input_tokens, output_tokens = call.billed_tokens(answer)
     # Token counters look in `raw`.
-    return {"additional_kwargs": {KEY: fields}, "raw": {"usage": fields["usage"]}}
+    usage = fields["usage"] | {"prompt_tokens": input_tokens, "completion_tokens": output_tokens}
+    raw = {"usage": usage, **({"wrapped": call.reply.raw} if call.reply else {})}
+    return {"additional_kwargs": {KEY: fields}, "raw": raw}

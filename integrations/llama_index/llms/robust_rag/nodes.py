@@ -135,7 +135,7 @@ def _grouped(core: RobustLLM, pieces: Sequence[_Piece], room: int) -> list[list[
     groups: list[list[_Piece]] = []
     left = 0
     for piece in pieces:
-        if (size := len(core.token_ids(f"{piece.shown}\n\n")) + 2) > left:
+        if (size := core.count_text(f"{piece.shown}\n\n") + 2) > left:
             groups.append([])
             left = room
         groups[-1].append(piece)
