@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+SERVERS ?= build/servers
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-servers lint
 
 install: $(VENV)/.installed
 
@@ -19,6 +20,21 @@ demo: install
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-servers: install $(SERVERS)/llama.cpp/.installed $(SERVERS)/ollama/.installed $(SERVERS)/model.gguf
+	ROBUST_RAG_SERVERS=$(SERVERS) $(BIN)/pytest tests/servers
+
+# Each server has a prefix of its own. In a shared one, Ollama's runner crashes.
+$(SERVERS)/%/.installed:
+	@command -v micromamba >/dev/null || { \
+		echo "make test-servers needs micromamba on PATH, to install $* from conda-forge." >&2; \
+		exit 1; }
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels -c conda-forge '$*=*=cpu*'
+	touch $@
+
+$(SERVERS)/model.gguf: tests/servers/write_gguf.py | $(VENV)/.installed
+	mkdir -p $(@D)
+	$(BIN)/python $< $@
 
 lint: install
 	$(BIN)/ruff check .

@@ -65,19 +65,23 @@ async def require_room(
     if limits.window and most_tokens + reply_tokens <= limits.window:
         return None
 
-    trial = {"model": model, **prompt, "options": {**options, "num_predict": 1}}
+    counted = await _count(endpoint, model, prompt, options)
+    size = (await _limits_of(endpoint, model, options, fresh=True)).window  # it may have changed
+    if counted is None or (size and size - counted < _LEAST_ROOM):
+        raise _too_long(model, size)
+    return size - counted if size else None
+
+
+async def _count(
+    endpoint: Endpoint, model: str, prompt: Mapping[str, Any], options: Mapping[str, Any]
+) -> int | None:
+    """The prompt's tokens, or None if it does not fit. The real call reuses this one's KV cache."""
+    uncut = {"truncate": False, "shift": False, "options": {**options, "num_predict": 1}}
     try:
-        reply = await _call(endpoint, "chat", {**trial, "truncate": False, "shift": False})
+        reply = await _call(endpoint, "chat", {"model": model, **prompt, **uncut})
     except PromptTooLongError:
-        reply = None
-    counted = reply.get("prompt_eval_count") if reply else None
-    if reply is None or (counted and limits.window and counted + _LEAST_ROOM > limits.window):
-        # The user may have just changed the window, so the last word is a fresh one.
-        limits = await _limits_of(endpoint, model, options, fresh=True)
-    room = limits.window - counted if counted and limits.window else None
-    if reply is None or (room is not None and room < _LEAST_ROOM):
-        raise _too_long(model, limits.window)
-    return room
+        return None
+    return int(reply.get("prompt_eval_count", 0))
 
 
 async def window(endpoint: Endpoint, model: str) -> int | None:
@@ -92,13 +96,27 @@ async def _limits_of(
         return known
     # A chat with no messages loads the model. Another client may have left it with another window.
     await _call(endpoint, "chat", {"model": model, "messages": [], "options": options})
-    running = (await _call(endpoint, "ps")).get("models") or []
-    names = (model.lower(), f"{model.lower()}:latest")
-    windows = [own.get("context_length") for own in running if own["name"].lower() in names]
     shown = await _call(endpoint, "show", {"model": model})
     added = len(_encoded([shown.get("system"), shown.get("messages")])) + _TEMPLATE_TOKENS
-    _limits[key] = limits = _Limits(windows[0] if windows else None, added)
+    _limits[key] = limits = _Limits(await _running_window(endpoint, model, shown), added)
     return limits
+
+
+async def _running_window(endpoint: Endpoint, model: str, shown: Mapping[str, Any]) -> int | None:
+    """Models with the same weights share a runner, which is listed under the first one's name."""
+    running = (await _call(endpoint, "ps")).get("models") or []
+    windows: dict[str, int | None] = {own["name"]: own.get("context_length") for own in running}
+    for name in (model, f"{model}:latest"):
+        if name in windows:
+            return windows[name]
+    for name, size in windows.items():
+        if _weights(await _call(endpoint, "show", {"model": name})) == _weights(shown):
+            return size
+    return None
+
+
+def _weights(shown: Mapping[str, Any]) -> list[str]:
+    return [line for line in shown.get("modelfile", "").splitlines() if line.startswith("FROM ")]
 
 
 async def _call(
