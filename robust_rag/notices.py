@@ -36,7 +36,7 @@ class Notices:
     """Ends an `unhelpful` or `unanswerable` text, unless the context is surely no help."""
     quoted: str = 'The documents say: "{quote}"'
     """Stands in place of a reply that would come from memory, under `use_memory=False` or on a
-    question about the asker's own affairs."""
+    question about private data."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
