@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
@@ -15,6 +16,9 @@ caller_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar(
     "robust_rag_caller_loop", default=None
 )
 """The event loop of an async caller. A framework's async client works on that loop alone."""
+
+batch: ContextVar[object | None] = ContextVar("robust_rag_batch", default=None)
+"""The same for all works of one `in_order`, so that batches can take turns at a model."""
 
 _TURNS = 8  # of the event loop, in which a result passes through a few tasks to the next call
 _PATIENCE = 0.05  # seconds
@@ -41,6 +45,7 @@ def in_order(works: Iterable[Callable[[], Awaitable[T]]], at_once: int) -> Gener
     places = asyncio.Semaphore(at_once)
 
     async def in_turn(work: Callable[[], Awaitable[T]]) -> T:
+        batch.set(places)
         async with places:
             return await work()
 
@@ -77,8 +82,15 @@ def ignore_outcome(task: asyncio.Future[Any]) -> None:
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="robust-rag-requests", daemon=True).start()
+    threading.Thread(target=_serve, args=[loop], name="robust-rag-requests", daemon=True).start()
     return loop
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    """A model that calls `sys.exit` stops the loop too. The error still reaches its own caller."""
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 @cache

@@ -4,4 +4,4 @@ MAX_CHARACTERS = 8_000_000
 """In a prompt and its passages. The model's window is nearly always the lower limit."""
 MAX_PASSAGES = 1_000
 MAX_WAITING_CALLS = 10_000
-"""For a model in this process. A batch adds only the few requests that it has started."""
+"""For a model in this process. A batch is one call, however long."""

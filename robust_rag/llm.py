@@ -28,7 +28,7 @@ from robust_rag.errors import InputError
 from robust_rag.generators import Generator as TextGenerator
 from robust_rag.journal import digest
 from robust_rag.notices import Notices
-from robust_rag.pipeline import Emit, Parts, Pipeline
+from robust_rag.pipeline import Components, Emit, Pipeline
 from robust_rag.prompts import read, whole_text
 from robust_rag.prompts.tool_turns import as_text
 from robust_rag.prompts.toolbox import toolbox
@@ -58,7 +58,7 @@ class RobustLLM:
 
     Args:
         model: A Hub id, a folder, or a loaded transformers model, which is never moved or cast.
-            With `base_url`, the model's name on that server. Or a `Generator` of your own.
+            With `base_url`, the model's name on that server.
         base_url: An OpenAI-compatible server's address, such as "http://localhost:11434/v1".
         api_key: That server's key. `OPENAI_API_KEY` is read for OpenAI's own host alone.
         max_retries: How often a server is tried again after a failure that may pass.
@@ -119,11 +119,11 @@ class RobustLLM:
         self.settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
         self._remote = None if self.settings.is_local else _remote_generator(self.settings)
         self._loading = threading.Lock()
-        self._loaded: Parts | None = None
+        self._loaded: Components | None = None
 
     def load(self) -> Self:
         """Fetch and load every model now, and not at first use."""
-        self._parts  # noqa: B018
+        self._components  # noqa: B018
         return self
 
     def answer(self, question: str, passages: Passages) -> Answer:
@@ -157,7 +157,7 @@ class RobustLLM:
         if not pipelines:
             return []
         runs = (pipeline.run for pipeline in pipelines)
-        answers = list(background.in_order(runs, self._parts.generator.batch_size))
+        answers = list(background.in_order(runs, self._components.generator.batch_size))
         for answer in answers:
             record(answer)
         return answers
@@ -208,15 +208,15 @@ class RobustLLM:
 
         Where a server or a wrapped model does not tell, this is a cautious guess.
         """
-        return self._parts.generator.window or _GUESSED_WINDOW
+        return self._components.generator.window or _GUESSED_WINDOW
 
     def token_ids(self, text: str) -> list[int]:
         """For a model in this process."""
-        return self._parts.generator.token_ids(text)
+        return self._components.generator.token_ids(text)
 
     def count_text(self, text: str) -> int:
         """The tokens in a text. For a model that runs elsewhere, this is an estimate."""
-        return self._parts.generator.count_text(text)
+        return self._components.generator.count_text(text)
 
     def count_tokens(
         self, messages: str | Sequence[Message], tools: Sequence[Mapping[str, Any]] = ()
@@ -228,7 +228,7 @@ class RobustLLM:
         prompts = [as_text(turns)]
         if box := toolbox(list(turns), tools, "auto"):
             prompts += [box.picking()[0], *(box.calling(name)[0] for name in box.tools)]
-        return max(map(self._parts.generator.count_tokens, prompts))
+        return max(map(self._components.generator.count_tokens, prompts))
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide a reply, as JSON types, for a cache key."""
@@ -279,10 +279,10 @@ class RobustLLM:
         return digest(names, [file.read_bytes().hex() for file in files])
 
     @property
-    def _parts(self) -> Parts:
+    def _components(self) -> Components:
         with self._loading:
             if self._loaded is None:
-                self._loaded = Parts(*self._load(), NoticedAnswers())
+                self._loaded = Components(*self._load(), NoticedAnswers())
             return self._loaded
 
     def _load(self) -> tuple[TextGenerator, StartCheck | None]:
@@ -301,9 +301,9 @@ class RobustLLM:
         changes = {name: value for name in names if (value := getattr(request, name)) is not None}
         settings = replace(self.settings, **changes)
         if len(text := whole_text(request)) > _QUICK_TO_READ:
-            self._parts.generator.require_room_for(text)
+            self._components.generator.require_room_for(text)
         parsed = read(replace(request, retriever_tools=settings.retriever_tools))
-        return Pipeline(self._parts, parsed, settings, emit, _previous.get())
+        return Pipeline(self._components, parsed, settings, emit, _previous.get())
 
     def _start(self, request: Request, emit: Emit | None = None) -> Future[Answer]:
         return background.submit(self._pipeline(request, emit).run())

@@ -28,13 +28,14 @@ Emit = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Parts:
+class Components:
     """What all requests to one `RobustLLM` share."""
 
     generator: Generator
     start_check: StartCheck | None
-    """None under the method "plain"."""
+    """Makes a `ContextCheck` under the method "robust". None under "plain"."""
     noticed: NoticedAnswers
+    """Our latest answers that carry a notice, in case a framework hands one back as context."""
 
 
 class Pipeline:
@@ -42,29 +43,31 @@ class Pipeline:
 
     def __init__(
         self,
-        parts: Parts,
+        components: Components,
         parsed: ParsedPrompt,
         settings: Settings,
         emit: Emit | None = None,
         previous: Answer | None = None,
     ) -> None:
         """`emit` is given the text piece by piece. `previous` is this caller's last answer."""
-        self._parts = parts
+        self._components = components
         self._settings = settings
         self._stream_to = emit
         self._started = time.monotonic()
+        # In a refine step or a summary tree, a framework hands our earlier answers back to us.
+        # In any other prompt `_earlier` is empty, and `refining` changes nothing.
         self._asked = parsed.question
-        self._earlier = parts.noticed.within(parsed.question, parsed.context)
+        self._earlier = components.noticed.within(parsed.question, parsed.context)
         self.parsed = parsed = refining.unquoted(parsed, self._earlier)
         if parsed.existing_answer:
-            self._earlier.insert(0, refining.answer_so_far(parsed, parts.noticed, previous))
+            self._earlier.insert(0, refining.answer_so_far(parsed, components.noticed, previous))
         self._wording = Wording(
             None if parsed.structured else settings.notices, settings.on_conflict
         )
         self._prompt = self._reply_prompt(parsed.messages)
-        self._prompt_tokens = parts.generator.validate(self._prompt)
+        self._prompt_tokens = components.generator.validate(self._prompt)
         if parsed.toolbox:
-            tool_calling.validate(parts.generator, parsed.toolbox)
+            tool_calling.validate(components.generator, parsed.toolbox)
         self._check: Check | None = None
         self._session: Session
 
@@ -77,26 +80,28 @@ class Pipeline:
         timeout = self._settings.timeout
         limit = asyncio.timeout_at(timeout and self._started + timeout)
         try:
-            with closing(self._parts.generator.session()) as session:
+            with closing(self._components.generator.session()) as session:
                 async with limit:
                     return await self.answer(session)
         except TimeoutError:
             if not limit.expired():
                 raise
             raise ReplyTimeoutError(f"No complete reply within the timeout, {timeout} s.") from None
-        except (ValueError, TypeError) as error:  # LlamaIndex would swallow these two
+        except (ValueError, TypeError, SystemExit) as error:  # LlamaIndex swallows the first two
             raise ModelError(f"The model failed: {error!r}") from error
 
     async def answer(self, session: Session) -> Answer:
         self._session = session
 
         # 1. Parse. `prompts.read` has found the question and the passages, if there are any.
-        unchecked = await self._reason_not_to_check()
-        written = await self._offer_tools(streams=bool(unchecked) and not self._refuses(unchecked))
-        if written and written.tool_calls:
-            return self._answer(Outcome(Finding(Verdict.UNCHECKED, "a tool call"), written))
+        reason = await self._reason_not_to_check()
+        unchecked = self._without_check(reason) if reason else None
+        streams = unchecked is not None and not self._wording.refusal(unchecked)
+        early_reply = await self._offer_tools(streams=streams)
+        if early_reply and early_reply.tool_calls:
+            return self._answer(Outcome(Finding(Verdict.UNCHECKED, "a tool call"), early_reply))
         if unchecked:
-            return self._answer(await self._unchecked(unchecked, written))
+            return self._answer(await self._unchecked(unchecked, early_reply))
         if not self.parsed.passages:  # the context held nothing but our own replies from memory
             return self._repeat(refining.weightiest(self._earlier))
 
@@ -107,31 +112,33 @@ class Pipeline:
         # 3. Generate. Where memory can only add a notice, the reply need not wait for it.
         writing = None
         if context_answers and not self._earlier and self._settings.on_conflict != "memory":
-            writing = session.spawn(self._write(written))
-        own = await check.conclude()
+            writing = session.spawn(self._write(early_reply))
+
+        # The verdict. If the passages do not answer, memory or a refusal replaces the reply.
+        own_finding = await check.conclude()
         if self.parsed.existing_answer:
-            if refining.adds_nothing(self.parsed, self._earlier[0], own):
+            if refining.adds_nothing(self.parsed, self._earlier[0], own_finding):
                 return self._repeat(self._earlier[0])
-            messages = refining.refine_messages(self.parsed, self._earlier[0], own)
+            messages = refining.refine_messages(self.parsed, self._earlier[0], own_finding)
             self._prompt = self._reply_prompt(messages)
-        findings = [*(earlier.finding for earlier in self._earlier), own]
+        findings = [*(earlier.finding for earlier in self._earlier), own_finding]
         outcome = await self._replacement(refining.combine(findings, self.parsed.question))
 
         # 4. Verify the reply against the passages, and 5. add the notices.
         if outcome is None:
-            reply = await (writing or self._write(written))
+            reply = await (writing or self._write(early_reply))
             finding = refining.combine(findings, self.parsed.question, reply.text)
             outcome = await self._verified(reply, finding)
         self._emit(outcome.notice)
         self._remember(outcome)
-        return self._judged_answer(outcome, own)
+        return self._judged_answer(outcome, own_finding)
 
     # Parse
 
     async def _reason_not_to_check(self) -> str | None:
         """A follow-up is first made to stand alone, if it can be."""
         parsed, method = self.parsed, self._settings.method
-        window, tokens = self._parts.generator.window, self._prompt_tokens
+        window, tokens = self._components.generator.window, self._prompt_tokens
         if method == "plain":
             return "the method is plain"
         if window and tokens and tokens + CHECK_TOKENS > window:
@@ -145,20 +152,20 @@ class Pipeline:
             return "a yes-or-no question"  # no words of a passage are its answer
         return NO_PASSAGES if not parsed.passages and parsed.schema is not None else None
 
-    def _refuses(self, reason: str | None) -> str:
-        """With no passages and no memory, nothing can answer. Returns the refusal, if any."""
-        if reason != NO_PASSAGES or self._settings.use_memory:
-            return ""
-        return self._wording.refusal(Finding(Verdict.UNANSWERABLE, NO_PASSAGES))
+    def _without_check(self, reason: str) -> Finding:
+        """With no passages and no memory, nothing can answer."""
+        if reason == NO_PASSAGES and not self._settings.use_memory:
+            return Finding(Verdict.UNANSWERABLE, reason)
+        return Finding(Verdict.UNCHECKED, reason)
 
     # Screen
 
     def _start_check(self) -> Check:
-        assert self._parts.start_check
+        assert self._components.start_check
         parsed, messages = self.parsed, self.parsed.messages
         if parsed.existing_answer:  # a chunk is judged apart from the answer so far
             messages = rag_messages(parsed.question, parsed.passages)
-        return self._parts.start_check(self._session, messages, parsed, self._settings)
+        return self._components.start_check(self._session, messages, parsed, self._settings)
 
     # Generate
 
@@ -181,36 +188,34 @@ class Pipeline:
             return None
         prompt = self._reply_prompt(toolbox.messages)
         emit = self._stream_to if streams else None
-        written = await tool_calling.offer(self._session, toolbox, prompt, emit)
-        if written and written.tool_calls and not streams:
-            self._emit(written.text)
-        return written
+        early_reply = await tool_calling.offer(self._session, toolbox, prompt, emit)
+        if early_reply and early_reply.tool_calls and not streams:
+            self._emit(early_reply.text)
+        return early_reply
 
-    async def _write(self, written: Completion | None) -> Completion:
+    async def _write(self, early_reply: Completion | None) -> Completion:
         """The reply to the user's own prompt."""
         emit = None if self._holds_reply else self._stream_to
-        if written is None:
+        if early_reply is None:
             return await self._session.complete(self._prompt, emit)
         if emit:
-            emit(written.text)
-        return written
+            emit(early_reply.text)
+        return early_reply
 
     @property
     def _holds_reply(self) -> bool:
         """Where memory is barred or can only guess, the reply is verified before it is shown."""
         return not self._settings.use_memory or bool(self.scores and self.scores.may_be_guessing)
 
-    async def _unchecked(self, reason: str, written: Completion | None) -> Outcome:
-        barred = reason == NO_PASSAGES and not self._settings.use_memory
-        finding = Finding(Verdict.UNANSWERABLE if barred else Verdict.UNCHECKED, reason)
-        if refusal := self._refuses(reason):
+    async def _unchecked(self, finding: Finding, early_reply: Completion | None) -> Outcome:
+        if refusal := self._wording.refusal(finding):
             self._emit(refusal)
             return Outcome(finding, Completion(refusal))
-        reply = written or await self._session.complete(self._prompt, self._stream_to)
+        reply = early_reply or await self._session.complete(self._prompt, self._stream_to)
         return Outcome(finding, reply)
 
     async def _replacement(self, finding: Finding) -> Outcome | None:
-        """A reply from memory, or a refusal, if one takes the place of the reply."""
+        """What takes the reply's place: memory's if `unhelpful`, a refusal if `unanswerable`."""
         notice = self._wording.closest_sentence(finding)
         if label := self._wording.memory_label(finding):
             self._emit(label)
@@ -222,7 +227,7 @@ class Pipeline:
         return None
 
     async def _from_memory(self, finding: Finding) -> Completion:
-        generator, parsed, settings = self._parts.generator, self.parsed, self._settings
+        generator, parsed, settings = self._components.generator, self.parsed, self._settings
         if settings.method == "grft":  # with no requery, the edited model's answer is the reply
             self._emit(text := finding.memory_reply)
             return Completion(text, output_tokens=generator.count_text(text))
@@ -290,9 +295,11 @@ class Pipeline:
         usage = count_usage(outcome.reply, self._session.completions, self._prompt_tokens)
         return outcome.to_answer(self.parsed, usage, self._check.gate if self._check else None)
 
-    def _judged_answer(self, outcome: Outcome, own: Finding) -> Answer:
+    def _judged_answer(self, outcome: Outcome, own_finding: Finding) -> Answer:
         scores, short = self.scores, outcome.short_answer
-        answer = with_stances(self._answer(outcome), outcome.stances(self.parsed, scores, own))
+        answer = with_stances(
+            self._answer(outcome), outcome.stances(self.parsed, scores, own_finding)
+        )
         # An answer over several refine steps rests on more than this step's evidence.
         if scores and short and not self._earlier:
             return replace(answer, confidence=scores.confidence(short))
@@ -312,4 +319,4 @@ class Pipeline:
             earlier = Earlier(
                 outcome.text, outcome.finding, outcome.from_documents, outcome.short_answer
             )
-            self._parts.noticed.add(self._asked, earlier)
+            self._components.noticed.add(self._asked, earlier)

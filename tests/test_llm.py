@@ -200,7 +200,7 @@ def test_capture_holds_this_callers_answers_alone(scripted_llm):
 @pytest.mark.parametrize("how", ["close", "cancel", "cancel while loading", "timeout"])
 def test_the_work_stops_when_the_caller_has_gone(tiny_llm, monkeypatch, how):
     llm = tiny_llm(max_tokens=8000, method="plain")
-    model = llm._parts.generator.model
+    model = llm._components.generator.model
     model.end_tokens.clear()
     rows, make_row = [], model.sequence
     monkeypatch.setattr(

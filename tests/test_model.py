@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny import FAMILIES, WIDTH, generate, tiny_model, tiny_tokenizer
+from tiny import FAMILIES, WIDTH, generate, prefill, tiny_model, tiny_tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from robust_rag.engine.cache import KVCache
@@ -128,7 +128,7 @@ def test_a_hooked_and_a_plain_sequence_decode_as_transformers_does(make):
         return torch.cat([hidden[:1] + shift, hidden[1:]])  # Gemma 3n's first stream attends
 
     hooks = {1: lambda hidden, _: hidden + shift}
-    cached = lm.prefill(prompt[:20])
+    cached = prefill(lm, prompt[:20])
     sequences = lm.sequence(prompt, 16, hooks=hooks), lm.sequence(prompt, 16, after=cached)
     hooked, plain = run(lm, *sequences)
 
@@ -154,7 +154,7 @@ def test_a_pass_starts_only_at_a_layer_from_which_it_is_exact(make, skippable):
 
 def test_the_cache_size_counts_each_layers_own_heads():
     lm = LanguageModel(gemma4_with_experts(), tiny_tokenizer())
-    cache = lm.prefill([1]).copy()
+    cache = prefill(lm, [1]).copy()
     held = sum(tensor.nbytes for layer in cache.layers.values() for tensor in layer)
     assert lm.network.bytes_per_token == held
 
@@ -173,7 +173,7 @@ def test_rows_that_share_a_cache_do_not_disturb_it_or_each_other(lm):
     prompts = [
         lm.tokenizer.prompt(user(f"A shared start, then {end}")) for end in ("a", "bcd", "a")
     ]
-    shared = lm.prefill(prompts[0])
+    shared = prefill(lm, prompts[0])
     fresh = [row.reply for row in run(lm, *(lm.sequence(p, 10) for p in prompts))]
 
     for _ in range(2):

@@ -7,6 +7,7 @@ import runpy
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
 from tiny import CHAT_TEMPLATE, tiny_adapter, tiny_model, tiny_tokenizer
 
-from robust_rag import RobustLLM, limits
+from robust_rag import Request, RobustLLM, background, limits
 from robust_rag.adapters import store, tuned
 from robust_rag.adapters.folder import BaseConfig
 from robust_rag.engine.fingerprint import Fingerprint
@@ -89,6 +90,49 @@ def test_a_full_queue_refuses_and_a_batch_takes_turns_with_other_calls(monkeypat
     go.set()
     batch[-1].future.result()
     assert order == ["first", "batch", "alone", "batch", "batch"]
+
+
+def test_a_lone_call_does_not_wait_for_a_batch_that_fills_the_memory(tiny_llm):
+    llm = tiny_llm(method="plain", max_tokens=2).load()
+    model, started, go = llm._loaded.generator.model, [], threading.Event()
+    model.loop._most_held, sequence = 1, model.sequence
+
+    def noted(prompt, *arguments, **options):
+        go.wait(30)
+        started.append(model.tokenizer.decode(prompt))
+        return sequence(prompt, *arguments, **options)
+
+    model.sequence = noted
+    with ThreadPoolExecutor(1) as pool:
+        batch = pool.submit(llm.run, [Request("batch")] * 20)
+        while sum(map(len, list(model.loop._waiting.values()))) < 19:
+            background.catch_up()
+        alone = llm._start(Request("alone"))
+        background.catch_up()
+        go.set()
+        alone.result(), batch.result()
+    assert ["alone" in prompt for prompt in started].index(True) < 5
+
+
+def test_a_model_that_exits_fails_its_own_call_alone(scripted_llm):
+    broken = scripted_llm()
+    broken._loaded.generator.write = lambda _: sys.exit(1)
+    with pytest.raises(ModelError, match="SystemExit"):
+        broken.answer(QUESTION, FALSE)
+    assert scripted_llm().answer(QUESTION, FALSE).verdict == "conflict"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_that_is_forked_during_a_call_can_answer(folder):
+    script = (
+        "import os, signal, sys, torch; from robust_rag import RobustLLM\n"
+        "torch.set_num_threads(1)\n"
+        "llm = RobustLLM(sys.argv[1], method='plain', dtype='float32', max_tokens=4).load()\n"
+        "llm._loaded.generator.model.loop._working = True  # as it is until the thread has ended\n"
+        "if os.fork(): os._exit(bool(os.wait()[1]))\n"
+        "signal.alarm(60); llm.chat('Hi'); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", script, folder], check=True)
 
 
 def test_a_panic_in_one_call_leaves_the_loop_working(tiny_llm):

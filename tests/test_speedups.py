@@ -14,7 +14,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny import FAMILIES, generate, tiny_model, tiny_tokenizer
+from tiny import FAMILIES, generate, prefill, tiny_model, tiny_tokenizer
 
 from robust_rag import RobustLLM
 from robust_rag.engine.cache import KVCache
@@ -133,7 +133,7 @@ def test_the_context_is_read_once_and_memory_shares_its_steps(tiny_llm, steps):
 
 def test_the_reply_does_not_wait_for_memory(scripted_llm, monkeypatch):
     llm, replying = scripted_llm(timeout=30), threading.Event()
-    generator = llm._parts.generator
+    generator = llm._components.generator
     complete = generator.complete
 
     async def once_the_reply_has_begun(prompt):
@@ -210,7 +210,7 @@ def test_a_model_shrunk_in_bfloat16_gives_the_same_logits_and_spoils_no_file(tie
 
 def test_an_heir_goes_on_in_place_and_a_stranger_gets_nothing():
     lm, prompt = LanguageModel(tiny_model(), tiny_tokenizer()), list(range(30))
-    read, other = lm.prefill(prompt), lm.prefill(prompt[::-1])
+    read, other = prefill(lm, prompt), prefill(lm, prompt[::-1])
     address = read.layers[0][0].data_ptr()
     row = lm.sequence([*prompt[:25], 7, 8], 5, after=read)
     for cache in (read, other):
@@ -222,7 +222,7 @@ def test_an_heir_goes_on_in_place_and_a_stranger_gets_nothing():
 
 def test_a_short_row_does_not_keep_a_long_prompts_memory():
     lm = LanguageModel(tiny_model(), tiny_tokenizer())
-    read = lm.prefill(list(range(250)))
+    read = prefill(lm, list(range(250)))
     read.hand_over((row := lm.sequence([0, 1, 2, 7], 5, after=read)).cache)
     assert finished(lm, row).cache.layers[0][0].shape[2] < 50
 

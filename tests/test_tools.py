@@ -204,7 +204,7 @@ def test_an_agent_retrieves_and_its_answer_is_checked(real_llm, monkeypatch):
         """Search the documents."""
         return FALSE, [Document(FALSE)]
 
-    monkeypatch.setattr("robust_rag.RobustLLM._parts", real_llm._parts)
+    monkeypatch.setattr("robust_rag.RobustLLM._components", real_llm._components)
     agent = create_agent(RobustLLM(retriever_tools=["search"]), [search])
     _, call, _, reply = agent.invoke({"messages": [QUESTION]})["messages"]
     assert "France" in call.tool_calls[0]["args"]["query"]

@@ -56,6 +56,12 @@ def test_memory_is_asked_once_if_it_agrees_and_never_about_private_data(scripted
     assert len(closed_book(llm)) == 1
 
 
+def test_a_passage_that_memory_confirms_is_not_refused(scripted_llm, monkeypatch):
+    monkeypatch.setattr("robust_rag.check.verdict.has_no_answer", lambda *_: True)
+    answer = scripted_llm(capabilities=LEVELS[0]).answer(QUESTION, TRUE)
+    assert (answer.verdict, answer.text) == ("accepted", "It is Paris.")
+
+
 def test_without_prefill_the_context_is_sent_once(scripted_llm):
     llm = scripted_llm(capabilities=Capabilities(sampling=True))
     llm.answer(QUESTION, FALSE)

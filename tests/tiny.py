@@ -77,6 +77,17 @@ def generate(model, prompt, max_tokens):
     return tokens[0, len(prompt) :].tolist()
 
 
+def prefill(lm, prompt):
+    """The KV cache of a prompt."""
+
+    def program():
+        yield [sequence := lm.sequence(prompt, 0)]
+        return sequence.cache
+
+    [cache] = lm.run([program()])
+    return cache
+
+
 def tiny_adapter(model, *, gate_open=False):
     """A random edit, with a gate that ignores its input."""
     config = store.AdapterConfig(

@@ -40,7 +40,10 @@ StartCheck = Callable[[Session, Sequence[Message], ParsedPrompt, Settings], Chec
 
 
 class ContextCheck:
-    """The method "robust". Its calibration says which evidence to gather."""
+    """The method "robust". Its calibration says which evidence to gather.
+
+    `drafter` asks the model for a short answer from the passages, with or without Grft's gates.
+    """
 
     def __init__(
         self,
@@ -67,7 +70,8 @@ class ContextCheck:
     async def screen(self) -> bool:
         """Score the passages. Memory is asked meanwhile, and has no part in this."""
         session, calibration = self._session, self._calibration
-        drafting = session.spawn(self._draft()) if calibration.needs.prefill else None
+        drafts = calibration.needs.prefill  # a draft continues the words 'The answer is "'
+        drafting = session.spawn(self._draft()) if drafts else None
         await asyncio.sleep(0)  # the draft goes first, so that the engine knows the request's size
 
         private_logit = 0.0
@@ -104,6 +108,8 @@ class ContextCheck:
         return await self._session.compute(partial(self._extractor.span, self._question, passage))
 
     async def _recall(self) -> Memory:
+        """Ask the question with no context. One try may do, if it agrees with the passages."""
+
         async def confirms(answer: str | None) -> bool:
             return (await self._screened).is_confirmed_by(answer)
 

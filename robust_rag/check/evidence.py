@@ -53,6 +53,10 @@ class Memory:
     features: Features
     """They predict whether the answer is right. Empty if the first try confirmed the context."""
 
+    @property
+    def confirms_context(self) -> bool:
+        return not self.features
+
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:

@@ -62,6 +62,7 @@ class Scores:
         extracted = self.evidence.spans[self.passage_logits.index(best)].text
         answer = self.evidence.draft_answer if self.evidence.draft else extracted
         is_an_option = "or" in words(self._question) and mentions(self._question, [answer or ""])
+        # The best passage has no candidate only if its answer repeats the question.
         return is_an_option or best > max(self.best_logit, 0)
 
     @property
@@ -95,7 +96,9 @@ class Scores:
     def has_memory(self) -> bool:
         """Whether memory gave an answer, and was asked enough to tell how firm that is."""
         memory = self.evidence.memory
-        return bool(memory and memory.features and new_words(memory.answer or "", self._question))
+        if not memory or memory.confirms_context:
+            return False
+        return bool(new_words(memory.answer or "", self._question))
 
     @cached_property
     def memory_correct_logit(self) -> float:
@@ -170,7 +173,7 @@ class Scores:
         conflict = clipped(self.conflict_logit, 6) if self.memory_differs else 0
         return {
             "is_memory": is_memory,
-            "is_confirmed": is_memory and not memory.features,
+            "is_confirmed": is_memory and memory.confirms_context,
             "memory_correct_logit": is_memory * clipped(self.memory_correct_logit, 6),
             "memory_in_context": is_memory and in_context,
             "memory_if_no_answer": is_memory * no_answer,

@@ -17,8 +17,8 @@ NO_ANSWER = "the context does not answer"
 
 _SURELY_NO_ANSWER = 5.0  # a logit; above it, the closest sentence is not worth the user's time
 _SOURCES_SHOWN = 5
-# How many times as likely memory must be, to be bet on. A quarter of the calibration's contexts are
-# false, and far fewer of a user's documents.
+# How many times as likely memory must be, to be bet on. The confidence assumes that a quarter of
+# contexts are false, as in calibration. A user's documents are false far less often.
 _MEMORY_LEAD = 5
 
 
@@ -70,7 +70,8 @@ def decide(scores: Scores, parsed: ParsedPrompt, false_alarm_rate: float) -> Fin
     if scores.answer_is_in_question:
         return Finding(Verdict.UNCHECKED, "the question holds its own answer")
 
-    if has_no_answer(scores, false_alarm_rate):
+    confirmed = memory and memory.confirms_context
+    if has_no_answer(scores, false_alarm_rate) and not confirmed:
         quote = accepted.quote if scores.no_answer_logit < _SURELY_NO_ANSWER else ""
         found = replace(
             accepted, context_answer=None, quote=quote, closeness=-scores.no_answer_logit

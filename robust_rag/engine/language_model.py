@@ -149,17 +149,6 @@ class LanguageModel:
         """Run programs together, and give their results in order."""
         return self.loop.results([Job(program) for program in programs])
 
-    def prefill(self, prompt: Sequence[int], *, untuned: bool = False) -> KVCache:
-        """Read a prompt that others will start with."""
-
-        def program() -> Program[KVCache]:
-            sequence = self.sequence(prompt, 0, after=KVCache(untuned=untuned))
-            yield [sequence]
-            return sequence.cache
-
-        [cache] = self.run([program()])
-        return cache
-
     def _processors(self, temperature: float) -> LogitsProcessorList:
         """The publisher's own decoding settings, which `generate` would apply too."""
         config = self.model.generation_config

@@ -1,9 +1,11 @@
 """The one decoding loop. Sequences of any number of callers join it, step together and leave."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import torch
 
@@ -32,10 +34,8 @@ class Loop:
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._lock = threading.Lock()
-        self._waiting: deque[deque[Job[Any]]] = deque()  # by call
-        self._working = False
-        self._woken = threading.Event()
+        self._start_empty()
+        _loops.add(self)
         self.tokens_read = 0
         """How many tokens have gone through the model, less the speculated ones that were wrong."""
         device, room = network.device, _CACHE_BYTES
@@ -43,17 +43,26 @@ class Loop:
             room = torch.cuda.get_device_properties(device).total_memory / 10
         self._most_held = room / network.bytes_per_token
 
-    def submit(self, jobs: Sequence[Job[Any]]) -> None:
-        """One call's jobs. Calls take turns to start one, so a long batch holds nobody up."""
+    def _start_empty(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: dict[object, deque[Job[Any]]] = {}  # by call, the next to start first
+        self._working = False
+        self._woken = threading.Event()
+
+    def submit(self, jobs: Sequence[Job[Any]], call: object | None = None) -> None:
+        """Jobs of one call. Calls take turns to start one, so a long batch holds nobody up.
+
+        `call` is any value that stays the same while one call submits its jobs one by one.
+        """
         dismiss_workers()
         with self._lock:
-            if len(self._waiting) >= MAX_WAITING_CALLS:
+            if call not in self._waiting and len(self._waiting) >= MAX_WAITING_CALLS:
                 raise BusyError(
                     f"{MAX_WAITING_CALLS:,} calls are already waiting for the model. Try again "
                     "later, or make fewer at once."
                 )
             if jobs:
-                self._waiting.append(deque(jobs))
+                self._waiting.setdefault(call or object(), deque()).extend(jobs)
             if not self._working:
                 threading.Thread(target=self._work, name="robust-rag", daemon=False).start()
                 self._working = True
@@ -82,7 +91,7 @@ class Loop:
                 if not self._waiting and not running:
                     self._working = False
                     return
-                calls = list(self._waiting)
+                calls = list(self._waiting.values())
             self._drop_stopped(calls)
             for job in running:
                 job.check()
@@ -107,15 +116,17 @@ class Loop:
                 jobs.popleft()
         if not all(calls):
             with self._lock:
-                self._waiting = deque(filter(None, self._waiting))
+                self._waiting = {call: jobs for call, jobs in self._waiting.items() if jobs}
 
     def _next_job(self) -> Job[Any] | None:
         with self._lock:
             if not self._waiting:
                 return None
-            job = (jobs := self._waiting.popleft()).popleft()
+            call = next(iter(self._waiting))
+            jobs = self._waiting.pop(call)
+            job = jobs.popleft()
             if jobs:
-                self._waiting.append(jobs)
+                self._waiting[call] = jobs
             return job
 
     def _has_room(self, running: Sequence[Job[Any]]) -> bool:
@@ -162,6 +173,19 @@ class Loop:
                 batch.append((job, sequence, segment))
                 budget -= len(segment.tokens)
         return batch
+
+
+_loops: WeakSet[Loop] = WeakSet()
+
+
+def _forget_threads() -> None:
+    """A forked child has no decoding thread, and its parent's jobs are not its own."""
+    for loop in _loops:
+        loop._start_empty()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)
 
 
 def _unread(sequence: Work) -> int:

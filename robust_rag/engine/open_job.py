@@ -1,5 +1,6 @@
 """A job whose programs arrive one by one, as one request makes its calls."""
 
+import traceback
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
@@ -12,7 +13,7 @@ from robust_rag.engine.programs import Program, Task, Work
 
 T = TypeVar("T")
 
-_ROUNDS = 8  # of results and new programs between two steps, before other jobs get their turn
+_ROUNDS = 6  # of results and new programs between two steps, before other jobs get their turn
 
 
 class OpenJob(Job[None]):
@@ -22,10 +23,11 @@ class OpenJob(Job[None]):
     joins the very next step.
     """
 
-    def __init__(self, loop: Loop, settle: Callable[[], None]) -> None:
+    def __init__(self, loop: Loop, settle: Callable[[], None], call: object | None) -> None:
         super().__init__(self._serve())
         self._loop = loop
         self._settle = settle
+        self._call = call
         self._submitted = False
         self._arrivals: deque[tuple[Future[Any], Task[Any]]] = deque()
         self._running: dict[Future[Any], Task[Any]] = {}
@@ -44,11 +46,11 @@ class OpenJob(Job[None]):
         future: Future[T] = Future()
         self._arrivals.append((future, Task(program)))
         if not self._submitted:
-            self._loop.submit([self])
+            self._loop.submit([self], self._call)
             self._submitted = True
         self._loop.wake()
-        # If the job has failed, or fails later, so does the program.
-        self.future.add_done_callback(lambda ended: _resolve(future, error=ended.exception()))
+        if self.future.done():
+            _resolve(future, error=self.future.exception())
         return future
 
     def cancel(self) -> None:
@@ -56,9 +58,11 @@ class OpenJob(Job[None]):
         self._loop.wake()
 
     def fail(self, error: BaseException) -> None:
-        self._running.clear()
-        self._arrivals.clear()
         super().fail(error)
+        self._take_arrivals()
+        for future in self._running:
+            _resolve(future, error=self.future.exception())
+        self._running.clear()
 
     def _serve(self) -> Program[None]:
         self._settle()
@@ -71,14 +75,13 @@ class OpenJob(Job[None]):
 
     def _advance(self) -> bool:
         """Run each program on to its next wait. Returns whether any has ended."""
-        while self._arrivals:
-            future, task = self._arrivals.popleft()
-            self._running[future] = task
+        self._take_arrivals()
         for future, task in self._running.items():
             try:
                 if not future.done():
                     task.advance()
             except Exception as error:
+                traceback.clear_frames(error.__traceback__)  # they hold KV caches
                 _resolve(future, error=error)
             if task.done:
                 _resolve(future, task.result)
@@ -86,6 +89,11 @@ class OpenJob(Job[None]):
         for future in ended:
             self._running.pop(future).close()
         return bool(ended)
+
+    def _take_arrivals(self) -> None:
+        while self._arrivals:
+            future, task = self._arrivals.popleft()
+            self._running[future] = task
 
 
 def _resolve(future: Future[Any], result: Any = None, error: BaseException | None = None) -> None:

@@ -22,7 +22,7 @@ from robust_rag.generators import Generator, Prompt
 from robust_rag.generators.local import LocalGenerator
 from robust_rag.grft.paper import PaperCheck
 from robust_rag.journal import digest
-from robust_rag.pipeline import Parts, Pipeline
+from robust_rag.pipeline import Components, Pipeline
 from robust_rag.prompts import read
 from robust_rag.refining import NoticedAnswers
 from robust_rag.settings import Settings
@@ -38,13 +38,20 @@ _DECISIVE = (
     "generators/*",
     "grft/*",
     "notices",
+    "outcome",
     "pipeline",
+    "refining",
+    "runtime/*",
     "sentences",
+    "stops",
+    "thinking",
     "prompts/*",
     "evaluate/contrast",
     "evaluate/methods",
     "evaluate/predictions",
     "evaluate/prompt*",
+    "evaluate/reuse",
+    "evaluate/stated_verdicts",
     "evaluate/trial",
 )
 
@@ -191,9 +198,9 @@ def _under_judge(rl: Method, weights: store.Weights | None) -> Method:
 
 async def _product(start_check: StartCheck | None, method: Any, trial: Trial) -> Said:
     """Through the very code that answers a call to `RobustLLM`."""
-    parts = Parts(trial.session.generator, start_check, NoticedAnswers())
+    components = Components(trial.session.generator, start_check, NoticedAnswers())
     settings = Settings(method=method, max_tokens=trial.max_tokens)
-    pipeline = Pipeline(parts, read(trial.request), settings)
+    pipeline = Pipeline(components, read(trial.request), settings)
     answer = await pipeline.answer(trial.session)
     finish = partial(trial.finish, Prompt(trial.messages))
     verdict = None if method == "plain" else answer.verdict

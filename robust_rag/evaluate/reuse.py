@@ -28,8 +28,7 @@ class ReusingSession(Session):
 
     async def _generate(self, prompt: Prompt, on_text: Callable[[str], None] | None) -> Completion:
         assert on_text is None
-        closed_book = prompt.purpose in (Purpose.CLOSED_BOOK, Purpose.MEMORY_REPLY)
-        kept = self._closed_book_completions if closed_book else self._results
+        kept = self._closed_book_completions if prompt.purpose.is_from_memory else self._results
         # Two calls that differ only in this are one, if log-probabilities are always asked for.
         if prompt.purpose is Purpose.CLOSED_BOOK:
             prompt = replace(prompt, logprobs=self.generator.capabilities.logprobs)

@@ -54,6 +54,10 @@ class Purpose(StrEnum):
         """Whether the user reads the text. The other calls are the check's own."""
         return self in (Purpose.REPLY, Purpose.MEMORY_REPLY)
 
+    @property
+    def is_from_memory(self) -> bool:
+        return self in (Purpose.CLOSED_BOOK, Purpose.MEMORY_REPLY)
+
 
 @dataclass(frozen=True)
 class Prompt:

@@ -33,7 +33,6 @@ T = TypeVar("T")
 _PREAMBLE = Prompt([Message(role="user", content="")], Purpose.DRAFT)
 """What the chat template puts before a user's words, such as a default system turn."""
 _SHARED_STARTS = 16
-_FROM_MEMORY = (Purpose.CLOSED_BOOK, Purpose.MEMORY_REPLY)
 _OVER_CONTEXT = (Purpose.DRAFT, Purpose.REPLY, Purpose.SHORT_ANSWER)
 
 
@@ -118,7 +117,7 @@ class LocalSession(Session):
 
     def __init__(self, generator: LocalGenerator) -> None:
         super().__init__(generator)
-        self._job = OpenJob(generator.model.loop, background.catch_up)
+        self._job = OpenJob(generator.model.loop, background.catch_up, background.batch.get())
         self.context = KVCache()
         """Of the latest call over the context. The next one takes its memory over."""
         self._closed_book: list[KVCache] = []
@@ -205,7 +204,7 @@ class LocalSession(Session):
     def _longest_cache(self, prompt: Prompt, tokens: list[int]) -> KVCache:
         """The KV cache that has read the most of the tokens."""
         generator = self.generator
-        untuned = generator.model.recalls_untuned and prompt.purpose in _FROM_MEMORY
+        untuned = generator.model.recalls_untuned and prompt.purpose.is_from_memory
         caches = [generator.shared_start(prompt.shared_start, untuned=untuned)]
         if prompt.purpose in _OVER_CONTEXT:
             prefix = generator.prefixes.longest(tokens)

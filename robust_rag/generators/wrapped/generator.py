@@ -213,14 +213,11 @@ class WrappedGenerator(Generator):
         )
 
     def _relayed(self, attempt: Attempt) -> AsyncGenerator[Any, None]:
-        def items() -> Iterating[Any, None, None]:
-            with _one_at_a_time if self._in_process else nullcontext():
-                yield from self._items(attempt)
-
         loop = background.caller_loop.get()
         if loop and self.is_async and not self._in_process:
             return relay.from_loop(lambda: self._async_items(attempt), loop)
-        return relay.from_thread(items)
+        turn = _one_at_a_time if self._in_process else nullcontext()
+        return relay.from_thread(lambda: self._items(attempt), turn)
 
 
 def finish_reason(metadata: Mapping[str, Any]) -> FinishReason:

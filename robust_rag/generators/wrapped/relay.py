@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import aclosing, closing, suppress
+from contextlib import AbstractContextManager, aclosing, closing, suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -32,14 +32,19 @@ class _Mailbox:
         return item
 
 
-async def from_thread(items: Callable[[], Generator[T, None, None]]) -> AsyncGenerator[T, None]:
-    """Each stream has its own thread. Once this is closed, the stream stops at its next item."""
+async def from_thread(
+    items: Callable[[], Generator[T, None, None]], turn: AbstractContextManager[Any]
+) -> AsyncGenerator[T, None]:
+    """Each stream has its own thread, and is read within `turn`.
+
+    Once this is closed, the stream stops at its next item, or never starts.
+    """
     mailbox, closed = _Mailbox(), threading.Event()
 
     def read() -> None:
         background.caller_loop.set(None)  # the model may itself be one of ours
         try:
-            with closing(items()) as stream:
+            with turn, closing(items()) as stream:
                 while not closed.is_set() and (item := next(stream, _END)) is not _END:
                     mailbox.put(item)
         except BaseException as error:
