@@ -126,6 +126,7 @@ class ScriptedExtractor:
             else None
         )
         stated = stated if country else holder and holder[1]
+        stated = stated or (passage.startswith("It is ") and passage[6:].strip("."))
         if stated:
             return Span(passage.index(stated), stated, 6.0, 0.0)
         return Span(0, passage.split()[0], -2.0 if "seat" in passage else -6.0, -1.0)

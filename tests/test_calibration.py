@@ -87,7 +87,7 @@ def test_the_general_calibrations_weigh_only_what_each_level_has(capitals, tmp_p
         heads = fitted.best_for(level).heads
         assert ("draft_logprob" in heads["no_answer"].weights) == level.prefill
         assert ("quiz_logprob" in heads["memory_correct"].weights) == level.logprobs
-        assert ("samples_agree" in heads["memory_correct"].weights) == level.sampling
+        assert ("agreeing_samples" in heads["memory_correct"].weights) == level.sampling
 
 
 def test_the_bundled_general_calibrations_come_from_the_committed_recipe():

@@ -8,10 +8,12 @@ import math
 import zlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
 from string import capwords
 
 from robust_rag.answer import Message
-from robust_rag.check.evidence import Features, Memory
+from robust_rag.check.evidence import Extractor, Features, Memory
 from robust_rag.check.matching import gives, same
 from robust_rag.check.short_answers import SHORT_TOKENS, short_answer_in, shortening, tidy
 from robust_rag.generators import Capabilities, Completion, Prompt, Purpose, Session
@@ -29,58 +31,100 @@ _MORE_EXAMPLES = (
 _SENTENCE_TOKENS = 48
 # A sentence ends at a full stop before a common opener, so "J. K. Rowling" goes on.
 _SENTENCE_STOPS = ("\n", *(f". {w} " for w in ("The", "It", "This", "They", "He", "She", "In")))
-_SAMPLE_TOKENS = 6
+_QUIZ_SAMPLE_TOKENS = 6
+_SENTENCE_SAMPLE_TOKENS = 28
 
 
 @dataclass(frozen=True)
-class _Tries:
-    """The model's closed-book completions."""
+class Recall:
+    """One question, asked closed-book."""
 
-    quiz: Completion
-    sentence: Completion
-    short: Completion | None
-    """The sentence, boiled down. It needs prefill."""
-    samples: Sequence[Completion]
+    session: Session
+    question: str
+    using: Capabilities
+    """Those of the generator's capabilities that the calibration was fitted with."""
+    extractor: Extractor | None = None
+    """Finds the answer in the model's sentence, where there is no prefill to boil it down."""
 
+    async def memory(
+        self, confirms: Callable[[str | None], Awaitable[bool]] | None = None
+    ) -> Memory:
+        """If `confirms` says that the quiz's answer confirms the context, nothing more is asked."""
+        session, question, using = self.session, self.question, self.using
+        quizzing = session.spawn(session.complete(quiz_prompt(question, using)))
+        if confirms and await confirms(first := short_answer_in(await quizzing)):
+            return Memory("", first, {})
 
-async def recall(
-    session: Session,
-    question: str,
-    using: Capabilities,
-    confirms: Callable[[str | None], Awaitable[bool]] | None = None,
-) -> Memory:
-    """If `confirms` says that the quiz's answer confirms the context, nothing more is asked."""
-    quiz = session.spawn(session.complete(quiz_prompt(question, using)))
-    if confirms and await confirms(answer := short_answer_in(await quiz)):
-        return Memory("", answer, {})
-    asking = _sentence_prompt(question, using)
-    sentence = await session.complete(asking)
-    sampling = _sample_prompts(question, using, await quiz, sentence)
-    samples = [session.spawn(session.complete(prompt)) for prompt in sampling]
-    short = None
-    if using.prefill:
-        short = await session.complete(shortening(asking, sentence.text, Purpose.CLOSED_BOOK))
-    return _memory(question, _Tries(await quiz, sentence, short, [await s for s in samples]), using)
+        asking = _sentence_prompt(question, using)
+        full = await session.complete(asking)
+        quiz = await quizzing
+        sentence = short_answer_in(full) or ""
+        if sentence and not sentence.endswith(("…", "!", "?", '."')):
+            sentence += "."
+        if using.prefill:
+            answer, features = await self._with_prefill(asking, full, quiz)
+        else:
+            answer, features = await self._without_prefill(asking, sentence, quiz)
 
+        features["is_number"] = any(map(str.isdigit, answer or ""))
+        if using.logprobs:  # sums are floored, so that one freak token cannot outweigh the rest
+            features["sentence_least_logprob"] = min(full.logprobs)
+            features["quiz_logprob"] = max(sum(quiz.logprobs), -10)
+            features["quiz_probability"] = math.exp(sum(quiz.logprobs[:-1] or quiz.logprobs))
+        if using.logprobs and not using.prefill:
+            features["sentence_logprob"] = max(sum(full.logprobs), -10)
+            features["agreeing_quiz_probability"] = (
+                features["wordings_agree"] * features["quiz_probability"]
+            )
+        return Memory(sentence, answer, features)
 
-def _memory(question: str, tries: _Tries, using: Capabilities) -> Memory:
-    sentence = short_answer_in(tries.sentence) or ""
-    if sentence and not sentence.endswith(("…", "!", "?", '."')):
-        sentence += "."
-    answer = short_answer_in(tries.short or tries.quiz)
-    features: Features = {"is_number": any(map(str.isdigit, answer or ""))}
-    if tries.short:
-        features["wordings_agree"] = same(answer, tidy(tries.quiz.text), question)
-    else:
-        features["wordings_agree"] = gives(sentence, answer, question)
-        if answer and not features["wordings_agree"]:  # a notice must show the answer that counted
-            sentence = f"{answer}."
-    if using.sampling:
-        agreeing = sum(same(answer, sample.text, question) for sample in tries.samples)
-        features["samples_agree"] = agreeing / max(len(tries.samples), 1)
-    if using.logprobs:
-        features |= _logprob_features(tries)
-    return Memory(sentence, answer, features)
+    async def _with_prefill(
+        self, asking: Prompt, full: Completion, quiz: Completion
+    ) -> tuple[str | None, Features]:
+        """The model boils its own sentence down, and samples are of the quiz."""
+        session, question = self.session, self.question
+        boiling_down = shortening(asking, full.text, asking.purpose)
+        shortening_it = session.spawn(session.complete(boiling_down))
+        samples = []
+        if self.using.sampling:
+            quiz_again = quiz_prompt(question, self.using)
+            samples = await self._samples(quiz_again, _QUIZ_SAMPLE_TOKENS, range(2))
+        short = await shortening_it
+        answer = short_answer_in(short)
+        features: Features = {"wordings_agree": same(answer, tidy(quiz.text), question)}
+        if samples:
+            features["samples_agree"] = fmean(same(answer, text, question) for text in samples)
+        if self.using.logprobs:
+            features["short_logprob"] = max(sum(short.logprobs), -6)
+        return answer, features
+
+    async def _without_prefill(
+        self, asking: Prompt, sentence: str, quiz: Completion
+    ) -> tuple[str | None, Features]:
+        """A small model is right more often in a sentence than in the quiz, so that counts."""
+        assert self.extractor
+        question, answer = self.question, short_answer_in(quiz)
+        features: Features = {"wordings_agree": gives(sentence, answer, question)}
+        if not features["wordings_agree"]:
+            span = await self.session.compute(partial(self.extractor.span, question, sentence))
+            answer = tidy(span.text)
+        if self.using.sampling:
+            # One seed for every question would tilt all their samples the same way.
+            first = zlib.crc32(question.encode(errors="replace")) // 4
+            agreeing = 0
+            for seeds in (range(first, first + 2), range(first + 2, first + 5)):
+                samples = await self._samples(asking, _SENTENCE_SAMPLE_TOKENS, seeds)
+                agreeing += sum(gives(text, answer, question) for text in samples)
+                if not agreeing:  # a plain guess is not worth more calls
+                    break
+            features["agreeing_samples"] = agreeing
+        return answer, features
+
+    async def _samples(self, prompt: Prompt, max_tokens: int, seeds: range) -> list[str]:
+        prompt = replace(prompt, max_tokens=max_tokens, temperature=1.0, logprobs=False)
+        session = self.session
+        calls = [session.spawn(session.complete(replace(prompt, seed=seed))) for seed in seeds]
+        return [(await call).text for call in calls]
 
 
 async def answer_logprob(session: Session, question: str, answer: str) -> float:
@@ -124,22 +168,6 @@ def _sentence_prompt(question: str, using: Capabilities) -> Prompt:
     return _greedy(replace(prompt, hint=hint), using, _SENTENCE_TOKENS, _SENTENCE_STOPS)
 
 
-def _sample_prompts(
-    question: str, using: Capabilities, quiz: Completion, sentence: Completion
-) -> list[Prompt]:
-    if not using.sampling:
-        return []
-    seeds = range(2)
-    if not using.logprobs:
-        # Samples are then the only measure of doubt, so there are more of them. They are spent
-        # only on an answer that both wordings give.
-        first = zlib.crc32(question.encode(errors="replace")) // 4
-        agreed = gives(sentence.text, short_answer_in(quiz), question)
-        seeds = range(first, first + 6 * agreed)
-    prompt = replace(quiz_prompt(question, using), logprobs=False, max_tokens=_SAMPLE_TOKENS)
-    return [replace(prompt, temperature=1.0, seed=seed) for seed in seeds]
-
-
 def _greedy(
     prompt: Prompt,
     using: Capabilities,
@@ -156,16 +184,3 @@ def _greedy(
         logprobs=using.logprobs,
         shared_start=shared_start,
     )
-
-
-def _logprob_features(tries: _Tries) -> Features:
-    """Sums are floored, so that one freak token cannot outweigh everything else."""
-    quiz = tries.quiz.logprobs
-    features = {
-        "sentence_least_logprob": min(tries.sentence.logprobs),
-        "quiz_logprob": max(sum(quiz), -10),
-        "quiz_probability": math.exp(sum(quiz[:-1] or quiz)),
-    }
-    if tries.short:
-        features["short_logprob"] = max(sum(tries.short.logprobs), -6)
-    return features

@@ -115,9 +115,10 @@ class ContextCheck:
 
         calibration = self._calibration
         early_stop = confirms if calibration.stops_early else None
-        return await closed_book.recall(
-            self._session, self._question, calibration.needs, early_stop
+        recall = closed_book.Recall(
+            self._session, self._question, calibration.needs, self._extractor
         )
+        return await recall.memory(early_stop)
 
     async def _with_memory(self, scores: Scores, recalling: Awaitable[Memory]) -> Scores:
         scoring = None

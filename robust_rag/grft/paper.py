@@ -47,7 +47,9 @@ class PaperCheck:
         stated = await self._grft.edited_reply(self._session, draft)
         memory = None
         if self._requeries and stated.verdict is not Verdict.ACCEPTED:
-            memory = await closed_book.recall(self._session, question, Capabilities(prefill=True))
+            memory = await closed_book.Recall(
+                self._session, question, Capabilities(prefill=True)
+            ).memory()
         return as_stated(stated, question, draft.answer, memory)
 
 

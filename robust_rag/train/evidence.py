@@ -124,7 +124,9 @@ class _Gatherer:
             found = {}
             with closing(reusing_session(self._generator, kept[question])) as session:
                 for level in self._levels:
-                    memory = await closed_book.recall(session, question, level)
+                    memory = await closed_book.Recall(
+                        session, question, level, self._extractor
+                    ).memory()
                     quiz = await session.complete(closed_book.quiz_prompt(question, level))
                     found[level] = _Recalled(memory, short_answers.short_answer_in(quiz))
             return found
