@@ -1,9 +1,12 @@
 """The plain values that go into and come out of `RobustLLM`."""
 
+import datetime
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, SupportsIndex, TypedDict
+
+from robust_rag.errors import InputError
 
 FinishReason = Literal["stop", "length"]
 
@@ -49,12 +52,31 @@ class Stance(StrEnum):
     IRRELEVANT = "irrelevant"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Passage:
-    """Retrieved text, and where it came from."""
+    """Retrieved text, where it came from, and how far the caller trusts it."""
 
     text: str
     source: str | None = None
+    date: datetime.date | None = None
+    """The day that it was written. It may be given as an ISO string; a time of day is dropped."""
+    priority: int = 0
+    """A higher number is trusted more."""
+
+    def __init__(
+        self,
+        text: str,
+        source: str | None = None,
+        date: datetime.date | str | None = None,
+        priority: int = 0,
+    ) -> None:
+        if isinstance(priority, bool) or not isinstance(priority, SupportsIndex):
+            raise InputError(f"priority is {priority!r}; use a whole number.")
+        try:
+            day = None if date is None else datetime.datetime.fromisoformat(str(date)).date()
+        except ValueError as error:
+            raise InputError(f"date is {date!r}; use a date or one like '2025-03-31'.") from error
+        vars(self).update(text=text, source=source, date=day, priority=int(priority))
 
 
 @dataclass(frozen=True)
