@@ -1,11 +1,18 @@
 """Measure retrieval against its targets. Each command exits with 1 if its target is missed.
 
+Times are CPU times, so set OMP_NUM_THREADS=1.
+
+python benchmarks/retrieval.py handbook [--split test]
+python benchmarks/retrieval.py nq
+python benchmarks/retrieval.py identifiers
+python benchmarks/retrieval.py hybrid [--size 1000000]                    (Linux only)
 python benchmarks/retrieval.py throughput [--megabytes 1] [--dump FILE]
 python benchmarks/retrieval.py search [--size 1000000]
 python benchmarks/retrieval.py memory [--megabytes 20] [--dump FILE]      (Linux only)
 """
 
 import bz2
+import json
 import multiprocessing
 import random
 import re
@@ -14,23 +21,28 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
-from itertools import cycle
+from functools import cache, partial
+from itertools import cycle, product
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, NamedTuple
 from xml.etree.ElementTree import iterparse
 from xml.sax.saxutils import escape
 
 import faiss
 import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import binomtest, bootstrap
 from typer import Exit, Option
 
 from robust_rag.commands import make_app, run_app
+from robust_rag.data.handbook import load_questions, write_pages
+from robust_rag.data.sources import load
 from robust_rag.retrieval import vectors
 from robust_rag.retrieval.build import build_index
 from robust_rag.retrieval.dense import Encoder, Vectors
 from robust_rag.retrieval.folder import PASSAGES, VECTORS
-from robust_rag.retrieval.hits import DEFAULT_EMBEDDER
+from robust_rag.retrieval.hits import DEFAULT_EMBEDDER, Hit
+from robust_rag.retrieval.index import Index
 from robust_rag.retrieval.passages import from_line
 
 WIDTH = 384  # the default embedding model's
@@ -46,6 +58,108 @@ Dump = Annotated[Path | None, Option(help="A .bz2 dump whose pages to use, and n
 Megabytes = Annotated[float, Option(help="The wikitext in the (smaller) dump.", min=0.001)]
 
 app = make_app("Measure indexing and search.")
+
+
+@app.command()
+def handbook(
+    split: Literal["validation", "test"] = "validation", embedder: str = DEFAULT_EMBEDDER
+) -> None:
+    """Recall@4 on the handbook set's questions that have an answer."""
+    questions = [q for q in load_questions() if q.split == split and q.answer]
+    with tempfile.TemporaryDirectory() as scratch:
+        pages = write_pages(Path(scratch))
+        found = search_both_ways(pages, [q.query for q in questions], Encoder(embedder))
+    recalls("The page", found, lambda n, hit: questions[n].is_on_page(hit.source or ""))
+    both, dense = recalls(
+        "The passage",
+        found,
+        lambda n, hit: questions[n].is_answered_by(hit.titled().text, hit.source or ""),
+    )
+    conclude(both >= 0.9 and both > dense, f"{both:.3f}; target 0.9 or more, and above dense")
+
+
+@app.command()
+def nq(embedder: str = DEFAULT_EMBEDDER) -> None:
+    """Recall@4 of the gold passage, among all of NQ's, for the questions not used in tuning."""
+    records = load("nq")
+    sources = {context: str(n) for n, context in enumerate(record.context for record in records)}
+    asked = [record for record in records if record.split != "train"]
+    with tempfile.TemporaryDirectory() as scratch:
+        with Path(scratch, "nq.jsonl").open("w", encoding="utf-8") as out:
+            for context, source in sources.items():
+                title, _, text = context.partition("\n")
+                print(json.dumps({"title": title, "text": text, "source": source}), file=out)
+        found = search_both_ways(Path(scratch), [r.question for r in asked], Encoder(embedder))
+    both, dense = recalls("NQ", found, lambda n, hit: hit.source == sources[asked[n].context])
+    conclude(both >= dense, f"{both:.3f}; target {dense:.3f}, as dense, or more")
+
+
+@app.command()
+def identifiers(embedder: str = DEFAULT_EMBEDDER) -> None:
+    """Recall@4 of 200 identifiers in one file, for each kind of identifier and of file."""
+    rng, encoder, shares = random.Random(0), Encoder(embedder), []
+    kinds = {
+        "KT-4471": [f"KT-{n}" for n in rng.sample(range(4000, 5000), 200)],
+        "80012345": [str(n) for n in rng.sample(range(80_000_000, 80_100_000), 200)],
+        "PO-2025-03-017": [f"PO-2025-{1 + n // 20:02}-{n % 20:03}" for n in range(200)],
+    }
+    forms = {
+        "orders.csv": ("Order,Days,Depot\n", "{},{},North\n"),
+        "orders.txt": ("", "Order {} ships in {} days from the northern depot, by road.\n\n"),
+        "orders.md": ("# Orders\n", "## {}\nIt ships in {} days from the northern depot.\n"),
+    }
+    for (kind, names), (file, (top, row)) in product(kinds.items(), forms.items()):
+        text = top + "".join(row.format(name, rng.randint(2, 30)) for name in names)
+        questions = [f"How many days does order {name} take to ship?" for name in names]
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, file).write_text(text, encoding="utf-8")
+            found = search_both_ways(Path(scratch), questions, encoder)
+        shares.append(recalls(f"{kind} in {file}", found, partial(holds_name, names))[0])
+    conclude(min(shares) >= 0.98, f"the lowest is {min(shares):.3f}; target 0.98 or more")
+
+
+@app.command()
+def hybrid(
+    size: Annotated[int, Option(help="The number of passages.", min=10)] = 1_000_000,
+    queries: Annotated[int, Option(min=2)] = 200,
+) -> None:
+    """The time and memory of hybrid search against dense search alone, on a compressed index.
+
+    Passages are random sentences of NQ with synthetic vectors, and the questions are NQ's.
+    """
+    records, rng = load("nq"), random.Random(0)
+    sentences = [
+        s for r in records for s in r.context.partition("\n")[2].split(". ") if len(s) < 190
+    ]
+    questions = [record.question for record in records[:queries]]
+    costs = []
+    with tempfile.TemporaryDirectory() as scratch:
+        source, out = Path(scratch, "passages.jsonl"), Path(scratch, "index")
+        with source.open("w", encoding="utf-8") as file:
+            for _ in range(size):
+                print(json.dumps({"text": ". ".join(rng.choices(sentences, k=4))}), file=file)
+        build_index(source, out, embedder=RandomEmbedder(), exact_limit=0)
+        for is_hybrid in (False, True):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                costs.append(pool.submit(search_alone, out, questions, is_hybrid).result())
+    dense, both = costs
+    # Embedding costs both the same, so one measurement of it serves both.
+    times = [np.add(cost.searching, dense.embedding) for cost in costs]
+    for name, cost, whole in zip(("dense", "hybrid"), costs, times, strict=True):
+        print(
+            f"{size} passages, {name}: {np.mean(cost.searching) * 1e3:.2f} ms a query and "
+            f"{cost.index_peak:.0f} MB; with the embedding model, "
+            f"{whole.mean() * 1e3:.2f} ms and {cost.whole_peak:.0f} MB"
+        )
+    slower, larger = times[1].mean() / times[0].mean(), both.whole_peak / dense.whole_peak
+    low, high = bootstrap(
+        times, lambda dense, both: both.mean() / dense.mean(), paired=True, random_state=0
+    ).confidence_interval
+    conclude(
+        max(slower, larger) <= 2,
+        f"time ratio {slower:.2f} ({low:.2f}, {high:.2f}) over {queries} queries, "
+        f"memory ratio {larger:.2f}; targets 2 or less",
+    )
 
 
 @app.command()
@@ -66,6 +180,7 @@ def throughput(
             whole.append(seconds(partial(build_index, source, out, embedder=encoder)))
             lines = next(out.rglob(PASSAGES)).read_bytes().splitlines()
             bare.append(seconds(partial(encoder, [from_line(line).embedded for line in lines])))
+    print("Ratio in each round:", *(f"{b / w:.3f}" for b, w in zip(bare, whole, strict=True)))
     indexing, encoding = (len(lines) / statistics.median(times) for times in (whole, bare))
     print(f"{len(lines)} passages: indexing {indexing:.1f}/s, bare encoder {encoding:.1f}/s")
     conclude(indexing >= 0.9 * encoding, f"ratio {indexing / encoding:.3f}; target 0.9 or more")
@@ -135,10 +250,71 @@ class RandomEmbedder:
 
 
 def index_alone(source: Path, out: Path) -> tuple[int, float]:
-    """The passages, and the process's peak in MB. `getrusage` would count its parent's too."""
+    """The passages, and the process's peak in MB."""
     report = build_index(source, out, embedder=RandomEmbedder())
+    return report.passages, peak_megabytes()
+
+
+class SearchCost(NamedTuple):
+    searching: list[float]
+    """Seconds for each query, without embedding it."""
+    index_peak: float
+    embedding: list[float]
+    whole_peak: float
+
+
+def search_alone(folder: Path, questions: list[str], is_hybrid: bool) -> SearchCost:
+    index = Index(folder, embedder=RandomEmbedder(), hybrid=is_hybrid)
+    index.search_batch(questions)  # brings the mapped files into memory
+    searching = [seconds(partial(index.search, question)) for question in questions]
+    index_peak = peak_megabytes()
+    encoder = Encoder(DEFAULT_EMBEDDER)
+    encoder.queries(questions[:1])  # warms up
+    embedding = [seconds(partial(encoder.queries, [question])) for question in questions]
+    return SearchCost(searching, index_peak, embedding, peak_megabytes())
+
+
+def peak_megabytes() -> float:
+    """This process's own. `getrusage` would count its parent's too."""
     [kib] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return report.passages, int(kib) * 1024 / 1e6
+    return int(kib) * 1024 / 1e6
+
+
+def search_both_ways(docs: Path, questions: list[str], encoder: Encoder) -> list[list[list[Hit]]]:
+    """Each question's hits from hybrid search, and then from dense search of the same index."""
+    with tempfile.TemporaryDirectory() as out:
+        build_index(docs, out, embedder=encoder)
+        indexes = (Index(out, embedder=encoder, hybrid=is_hybrid) for is_hybrid in (True, False))
+        return [index.search_batch(questions, 4) for index in indexes]
+
+
+def recalls(
+    label: str, found: list[list[list[Hit]]], is_right: Callable[[int, Hit], bool]
+) -> tuple[float, float]:
+    """Print and return hybrid and dense recall. Intervals are Wilson's, at 95%."""
+    both, dense = (
+        np.array([any(is_right(n, hit) for hit in hits) for n, hits in enumerate(way)])
+        for way in found
+    )
+    print(
+        f"{label}: hybrid {share(both)}, dense {share(dense)}; "
+        f"hybrid alone finds {sum(both & ~dense)}, dense alone {sum(dense & ~both)}"
+    )
+    return both.mean(), dense.mean()
+
+
+def share(right: NDArray[np.bool_]) -> str:
+    low, high = binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
+    return f"{right.sum()}/{len(right)} = {right.mean():.3f} ({low:.3f}, {high:.3f})"
+
+
+def holds_name(names: list[str], number: int, hit: Hit) -> bool:
+    return names[number] in hit.titled().text
+
+
+@cache
+def topic_vectors() -> Vectors:
+    return np.random.default_rng(0).standard_normal((TOPICS, WIDTH), np.float32)
 
 
 def synthetic(count: int, seed: int) -> Iterator[Vectors]:
@@ -147,7 +323,7 @@ def synthetic(count: int, seed: int) -> Iterator[Vectors]:
     Recall depends on such structure. No index of this kind does well on uniform noise.
     """
     spread = (np.arange(WIDTH, dtype=np.float32) + 10) ** -0.5
-    topics = np.random.default_rng(0).standard_normal((TOPICS, WIDTH), np.float32)
+    topics = topic_vectors()
     rng = np.random.default_rng(seed)
     for start in range(0, count, 4096):
         rows = min(4096, count - start)
@@ -195,9 +371,10 @@ def made_up_pages() -> Iterator[str]:
 
 
 def seconds(work: Callable[[], Any]) -> float:
-    start = time.perf_counter()
+    """CPU time, which other work on the machine disturbs less than it does the clock."""
+    start = time.process_time()
     work()
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def conclude(met: bool, figures: str) -> None:

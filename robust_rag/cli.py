@@ -127,21 +127,39 @@ def ask(
 
 @app.command("index")
 def index_files(
-    paths: Annotated[list[str], Argument(help="Files and folders, or a Wikipedia XML dump.")],
-    out: Annotated[Path, Option(help="The index folder. An existing index is added to.")],
+    out: Annotated[Path, Option(help="The index folder. An existing index is updated.")],
+    paths: Annotated[
+        list[str] | None, Argument(help="Files and folders, or a Wikipedia XML dump.")
+    ] = None,
     embedder: EmbedderOption = None,
+    device: Annotated[str, Option(help="For the embedding model: auto, cpu, cuda...")] = "auto",
+    remove: Annotated[
+        list[str] | None, Option(help="A file or folder whose passages to remove. May be repeated.")
+    ] = None,
     prune: Annotated[
-        bool, Option("--prune", help="Remove the passages of files that no longer exist.")
+        bool, Option("--prune", help="Also remove deleted files that were named one by one.")
     ] = False,
     exact_limit: Annotated[
         int | None,
         Option(help=f"Compress an index of more passages than this; {EXACT_LIMIT} by default."),
     ] = None,
 ) -> None:
-    """Index text, Markdown, HTML, PDF and JSON Lines files, for `ask --index`."""
+    """Index documents for `ask --index`, or bring an index in line with their folders."""
     from robust_rag.retrieval.build import build_index
 
-    done = build_index(paths, out, embedder=embedder, prune=prune, exact_limit=exact_limit)
+    if not (paths or remove or prune):
+        raise InputError("Name the files or folders to index.")
+    done = build_index(
+        paths or [],
+        out,
+        embedder=embedder,
+        remove=remove or [],
+        prune=prune,
+        exact_limit=exact_limit,
+        device=device,
+    )
+    for path, reason in done.removals.items():
+        echo(f"Removed {one_line(path)}: {one_line(reason)}.")
     echo(
         f"Files: {done.added} added, {done.updated} updated, {done.unchanged} unchanged, "
         f"{done.removed} removed, {len(done.skipped)} skipped. "
@@ -215,7 +233,7 @@ def import_reft(
 def _print_json(answer: Answer, hits: list[Hit]) -> None:
     fields = answer.to_dict()
     for passage, hit in zip(fields["passages"], hits, strict=False):
-        passage |= {"text": hit.text, "title": hit.title, "score": hit.score}
+        passage |= {"text": hit.text, "score": hit.score} | hit.metadata()
     echo(json.dumps(fields, indent=2))
 
 
@@ -225,7 +243,7 @@ def _print_verdict(answer: Answer, hits: list[Hit]) -> None:
         echo("Sources:")
     stances = {(passage.text, passage.source): passage.stance for passage in answer.passages}
     for number, hit in enumerate(hits, 1):
-        name = f"{hit.title} ({hit.source})" if hit.title else hit.source
+        name = f"{hit.heading_path} ({hit.source})" if hit.heading_path else hit.source
         stance = stances.get((hit.titled().text, hit.source))
         echo(f"  [{number}] {one_line(name)}" + (f": {stance}" if stance else ""))
 

@@ -1,14 +1,19 @@
 """Stand-ins for the embedding model and for Wikipedia's server, and small sample files."""
 
+import io
 import json
 import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import PurePath
 from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 from tiny import bag_of_words
+
+from robust_rag.retrieval.chunks import split
+from robust_rag.retrieval.readers import READERS
 
 FRANCE = "Marseille is the capital of France."
 QUESTION = "What is the capital of France?"
@@ -18,7 +23,8 @@ CONTACT = "operator@example.org"
 class Words:
     """An embedder that counts words. `shift` makes it another model."""
 
-    def __init__(self, name="words", *, shift=0, window=1000):
+    def __init__(self, name="words", device="auto", *, shift=0, window=1000):
+        self.device = device
         self.name, self.shift, self.window = name, shift, window
         self.seen = []
 
@@ -40,19 +46,29 @@ def write(folder, files):
     return folder
 
 
-def pdf(*pages):
-    """A PDF with one line of text on each page."""
+def read(name, content):
+    """The passages of a file."""
+    file = io.BytesIO(content.encode() if isinstance(content, str) else content)
+    documents = READERS[PurePath(name).suffix](file, name)
+    return [passage for document in documents for passage in split(document, Words())]
+
+
+def pdf(*pages, annotations=""):
+    """A page is a line of text, or a list of (x, y, text), which may have a font size fourth."""
     kids = " ".join(f"{4 + 2 * n} 0 R" for n in range(len(pages)))
     objects = [
-        "<< /Type /Catalog /Pages 2 0 R >>",
+        f"<< /Type /Catalog /Pages 2 0 R /AcroForm << /Fields [{annotations}] >> >>",
         f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>",
         "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>",
     ]
-    for text in pages:
-        stream = f"BT /F 12 Tf 20 100 Td ({text}) Tj ET"
+    for page in pages:
+        items = [(*item, 11)[:4] for item in ([(72, 700, page)] if isinstance(page, str) else page)]
+        stream = "\n".join(
+            f"BT /F {size} Tf {x} {y} Td ({text}) Tj ET" for x, y, text, size in items
+        )
         objects += [
-            f"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 600 200] /Contents {len(objects) + 2} 0 R"
-            " /Resources << /Font << /F 3 0 R >> >> >>",
+            f"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 600 800] /Contents {len(objects) + 2} 0 R"
+            f" /Resources << /Font << /F 3 0 R >> >> /Annots [{annotations}] >>",
             f"<< /Length {len(stream)} >>\nstream\n{stream}\nendstream",
         ]
     body, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"

@@ -47,7 +47,7 @@ def test_an_error_is_one_line_and_a_failing_exit():
 
 def test_an_index_is_built_and_its_sources_are_cited(tmp_path, monkeypatch):
     files = {
-        "docs/fr\x1b.md": f"# France\n{FRANCE}",
+        "docs/fr\x1b.md": f"# France\n## Cities\n{FRANCE}",
         "docs/bees.txt": "Bees dance.",
         "docs/a.pdf": "",
     }
@@ -57,7 +57,7 @@ def test_an_index_is_built_and_its_sources_are_cited(tmp_path, monkeypatch):
     )
     assert run("ask", QUESTION, "--index", "index", "-k", "9").endswith(
         "Sources:\n"
-        "  [1] France (docs/fr\\x1b.md): supports\n"
+        "  [1] France > Cities (docs/fr\\x1b.md): supports\n"
         "  [2] bees (docs/bees.txt): irrelevant\n"
     )
     [passage] = json.loads(run("ask", "Bees?", "--index", "index", "-k", "1", "--json"))["passages"]
@@ -68,7 +68,7 @@ def test_an_empty_index_is_an_error(tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path, {"a.txt": FRANCE}))
     run("index", ".", "--out", "index")
     (tmp_path / "a.txt").unlink()
-    run("index", ".", "--out", "index", "--prune")
+    assert run("index", "--out", "index", "--remove", ".").startswith("Removed a.txt: named for")
     with pytest.raises(RobustRAGError, match="holds no passages"):
         run("ask", QUESTION, "--index", "index")
 

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import stat
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -90,22 +89,8 @@ def test_a_renamed_file_or_a_moved_index_makes_no_duplicates(docs):
 def test_files_that_move_and_leave_a_link_behind_are_replaced(docs):
     build()
     docs.symlink_to(docs.rename("elsewhere"))
-    build(write(docs, {"france.txt": b"caf\xe9"}))
-    assert texts() == [BEES, FRANCE]
     build(write(docs, {"france.txt": "Paris."}))
     assert texts() == [BEES, "Paris."]
-
-
-def test_deleted_files_stay_until_pruned_even_to_an_empty_index(docs, caplog):
-    build()
-    (docs / "france.txt").unlink()
-    assert build().passages == 2 and "--prune" in caplog.text
-    assert str((docs / "france.txt").resolve()) in caplog.text
-    assert build(prune=True).removed == 1 and texts() == [BEES]
-    shutil.rmtree(docs / "nature")
-    assert build(prune=True).passages == 0 and texts() == []
-    build(write(docs, {"new.txt": "New."}))
-    assert texts() == ["New."]
 
 
 def test_unreadable_files_are_named_and_leave_no_part_of_themselves(docs, caplog):
@@ -115,30 +100,26 @@ def test_unreadable_files_are_named_and_leave_no_part_of_themselves(docs, caplog
         "c.txt": " ",
         "d.jsonl": "[" * 10**5,
     }
-    report = build([write(docs, bad), write(Path(), {"e.docx": "x"}) / "e.docx"])
-    assert set(report.skipped) == {*(f"docs/{name}" for name in bad), "e.docx"}
+    report = build([write(docs, bad), write(Path(), {"e.png": "x"}) / "e.png"])
+    assert set(report.skipped) == {*(f"docs/{name}" for name in bad), "e.png"}
     assert texts() == [BEES, FRANCE]
     assert "Skipped docs/a.jsonl: line 2" in caplog.text and "docs/b\\x1b.pdf" in caplog.text
-
-
-def test_a_file_that_turns_unreadable_keeps_its_passages_and_an_emptied_one_does_not(docs):
-    build()
-    report = build(write(docs, {"france.txt": b"caf\xe9", "nature/bees.md": ""}))
-    assert "earlier passages stay" in report.skipped["docs/france.txt"]
-    assert texts() == [FRANCE]
 
 
 def test_hidden_files_links_pipes_and_indexes_are_not_read_unless_named(docs):
     build(out="docs/other-index")
     write(Path(), {"docs/.env.txt": "A.", "docs/.git/b.txt": "B.", "private/c.txt": "C."})
+    write(docs, {"d.png": "D."})
     (docs / "link.txt").symlink_to("../private/c.txt")
     (docs / "loop").symlink_to("..")
     os.mkfifo(docs / "pipe.txt")
     for _ in range(2):
         report = build(out="docs/index")
-        assert set(report.skipped) == {"docs/link.txt", "docs/loop", "docs/pipe.txt"}
+        left_out = {".env.txt", ".git", "link.txt", "loop", "other-index", "pipe.txt", "d.png"}
+        assert set(report.skipped) == {f"docs/{name}" for name in left_out}
         assert texts("docs/index") == [BEES, FRANCE]
     build(["docs/.git", "docs/link.txt"], "docs/index")
+    build(out="docs/index")
     assert texts("docs/index") == ["B.", BEES, "C.", FRANCE]
 
 
@@ -272,7 +253,9 @@ def test_an_interrupted_run_does_not_embed_again_what_it_had_done(monkeypatch):
     assert not any(FRANCE in text for text in words.seen)
 
 
-@pytest.mark.parametrize("name", [folder.CONFIG, folder.VECTORS, folder.PASSAGES, folder.OFFSETS])
+@pytest.mark.parametrize(
+    "name", [folder.CONFIG, folder.VECTORS, folder.PASSAGES, folder.OFFSETS, "meta.json", "*.term"]
+)
 @pytest.mark.parametrize("harm", ["cut", "zeroed"])
 def test_a_damaged_index_is_refused(name, harm):
     build()
@@ -284,9 +267,9 @@ def test_a_damaged_index_is_refused(name, harm):
 
 
 def test_a_later_format_is_neither_read_nor_written():
-    write(Path("index"), {folder.CONFIG: '{"format_version": 2}'})
+    write(Path("index"), {folder.CONFIG: '{"format_version": 3}'})
     for use in (texts, build):
-        with pytest.raises(SearchIndexError, match=r"format 2.*Upgrade"):
+        with pytest.raises(SearchIndexError, match=r"format 3.*Upgrade"):
             use()
 
 

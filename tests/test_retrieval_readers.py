@@ -2,28 +2,23 @@ import bz2
 import io
 import json
 import tracemalloc
-from pathlib import PurePath
+from datetime import date
 from xml.sax.saxutils import escape
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from retrieval_fakes import Words, pdf
+from retrieval_fakes import Words, pdf, read
 
 from robust_rag.errors import DocumentError
-from robust_rag.retrieval.chunks import PASSAGE_CHARS, Document, split
-from robust_rag.retrieval.readers import READERS, json_lines, prose
+from robust_rag.retrieval.chunks import PASSAGE_CHARS, split
+from robust_rag.retrieval.readers import READERS, decoding, json_lines
+from robust_rag.retrieval.sections import Document, Heading
 from robust_rag.retrieval.text import clean, one_line
-from robust_rag.retrieval.wikitext import article_text, extract_text
+from robust_rag.retrieval.wikitext import article_blocks, extract_blocks
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 TEXT = "Café Müller is in Zürich.\n\nIt costs €12."
-
-
-def read(name, content):
-    file = io.BytesIO(content.encode() if isinstance(content, str) else content)
-    documents = READERS[PurePath(name).suffix](file, name)
-    return [passage for document in documents for passage in split(document, Words())]
 
 
 def page(title, *texts, ns=0, more=""):
@@ -70,6 +65,13 @@ def test_unseen_differences_are_evened_out():
         ("a.jsonl", '["a"]', "line 1 is not a JSON object"),
         ("a.jsonl", '{"txt": "a"}', "line 1 has none of the fields text.*txt"),
         ("a.jsonl", '{"text": {"a": 1}}', "line 1: 'text' must be text"),
+        ("a.csv", "Part,Note\nKT-1,red, large", "line 2 has 3 cells under 2 column names"),
+        ("a.csv", 'Part,Note\nKT-1,"red\nKT-2,blue', "line 2 opens a double quote"),
+        ("a.csv", TEXT.encode("cp1252"), "save it as UTF-8"),
+        ("a.docx", "<html>Sign in</html>", "not a .docx file"),
+        ("a.docx", b"\xd0\xcf\x11\xe0", "needs a password"),
+        ("a.pptx", "", "not a .pptx file"),
+        ("a.xlsx", "Part,Price", "not a .xlsx file"),
         ("a.pdf", "<html>Sign in</html>", "not a PDF"),
         ("a.pdf", pdf(""), "needs OCR"),
         ("a.xml", "<project/>", "not a MediaWiki dump"),
@@ -83,7 +85,7 @@ def test_a_file_that_cannot_be_read_says_why(name, content, cause):
         read(name, content)
 
 
-@pytest.mark.parametrize(("module", "name"), [(prose, "a.txt"), (json_lines, "a.jsonl")])
+@pytest.mark.parametrize(("module", "name"), [(decoding, "a.txt"), (json_lines, "a.jsonl")])
 def test_an_oversized_document_is_refused(monkeypatch, module, name):
     monkeypatch.setattr(module, "SIZE_LIMIT", 10)
     with pytest.raises(DocumentError, match="over the limit"):
@@ -94,6 +96,8 @@ def test_an_oversized_document_is_refused(monkeypatch, module, name):
     ("markdown", "title"),
     [
         ("```\n# a comment\n```\n# The *real* `one`\n", "The real one"),
+        ("# Kettles\nTwo years.\n# Toasters\nFive years.", "notes"),
+        ('+++\ntitle = "In TOML"\n+++\nText.', "In TOML"),
         ("Underlined\n===\n", "Underlined"),
         ('---\ndate: 2020\ntitle: "Up front"\n---\n# Later', "Up front"),
         ("---\n# a comment\ndate: 2020\n---\n## Minor", "notes"),
@@ -114,7 +118,7 @@ def test_html_gives_what_a_reader_sees():
         "<dl><dt>Legs</dt><dd>Six</dd></dl><table><tr><td>Wings</td><td>4</td></tr></table>"
     )
     [passage] = read("a.html", html)
-    assert passage == ("Bees & wasps", "a.html", "Bees dance.\n\nLegs\nSix\nWings | 4")
+    assert passage == Document("Bees & wasps", "a.html", "Bees dance.\n\nLegs\nSix\nWings | 4")
 
 
 @pytest.mark.parametrize(
@@ -128,8 +132,8 @@ def test_html_gives_what_a_reader_sees():
         ("<p>Pay <del>10</del><ins>8</ins>.", "Pay ~~10~~8."),
         ("<ol start=5><li>A</ol>", "5. A"),
         ("<center>A</center><center>B</center><select><option>1<option>2", "A\nB\n1\n2"),
-        ("<table><tr><th><p>A</p><th><p>B</p><tr><td><td>7</table>", "A | B\n| 7"),
-        ("<table><tr><td>A<br>B<td>C<br>D</table>", "A\nB | C\nD"),
+        ("<table><tr><th><p>A</p><th><p>B</p><tr><td><td>7</table>", "B: 7\nEmpty columns: A"),
+        ("<table><tr><td>A<br>B<td>C<br>D</table>", "A B | C D"),
     ],
 )
 def test_html_keeps_all_its_text_in_order_and_its_numbers_apart(html, text):
@@ -138,12 +142,33 @@ def test_html_keeps_all_its_text_in_order_and_its_numbers_apart(html, text):
 
 def test_one_wide_cell_does_not_widen_every_row():
     html = f"<table><tr><td>{'word ' * 500}<td>x{'<tr><td>a<td>b' * 500}</table>"
-    [document] = prose.read_html(io.BytesIO(html.encode()), "a.html")
+    [document] = READERS[".html"](io.BytesIO(html.encode()), "a.html")
     assert len(document.text) < len(html)
 
 
-def test_html_text_under_many_unclosed_tags_is_kept():
-    assert read("a.html", "<font>" * 300 + "Deep.")[0].text == "Deep."
+@pytest.mark.parametrize("tag", ["<font>", "<div>", "<o:p>", "<table><tr><td>"])
+def test_html_under_many_unclosed_tags_is_kept_with_its_headings(tag):
+    [passage] = read("a.html", tag * 3000 + "<h2>Cellar</h2>Deep.<p hidden>No.")
+    assert (passage.headings, passage.text) == (("Cellar",), "Deep.")
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        'A<p style="visibility:hidden">No <b>no</b> no</p>',
+        'A<p style="color: red; DISPLAY : None !important; display: block">No</p>',
+        'A<table><tr style="visibility: collapse"><td>No<td>no</table>',
+        '<p style="visibility:hidden">No <b style="visibility:visible">A</b></p>',
+        '<style>.x, #y {display:/**/none}</style>A<p class="w x">No</p><p id=y>No</p>',
+        "<style>p.x {display:block} .x {display:none}</style><p class=x>A</p>",
+        '<style>p {display:none}</style><p style="display:block">A</p>',
+        "<style>p {display:none} @media (min-width: 9em) {p {display:block}}</style><p>A",
+        "<style>@media print {p {display:none}} p::before, p:hover {display:none}</style><p>A",
+        "<style>p:odd-one, %% {display:none}</style><p>A",
+    ],
+)
+def test_html_that_css_hides_is_left_out(html):
+    assert [passage.text for passage in read("a.html", html)] == ["A"]
 
 
 @pytest.mark.parametrize(
@@ -160,8 +185,8 @@ def test_html_is_read_in_the_encoding_that_it_declares(label, encoding, text):
 
 def test_pdf_sources_name_the_page_and_blank_pages_are_reported(caplog):
     assert read("a.pdf", pdf("Bees dance.", "", "Owls hunt.")) == [
-        ("a", "a.pdf#page=1", "Bees dance."),
-        ("a", "a.pdf#page=3", "Owls hunt."),
+        Document("a", "a.pdf#page=1", "Bees dance."),
+        Document("a", "a.pdf#page=3", "Owls hunt."),
     ]
     assert "no text on 1 of 3 pages" in caplog.text
 
@@ -174,10 +199,51 @@ def test_json_lines_in_the_usual_schemas():
         {"page_content": "Bees.", "metadata": {"source": "bees.doc", "title": "Bees"}},
     ]
     assert read("a.jsonl", "\n".join(map(json.dumps, rows))) == [
-        ("1984", "https://example.org/1984", "A novel."),
-        ("", "a.jsonl:2", "One.\nTwo."),
-        ("Bees", "bees.doc", "Bees."),
+        Document("1984", "https://example.org/1984", "A novel."),
+        Document("", "a.jsonl:2", "One.\nTwo."),
+        Document("Bees", "bees.doc", "Bees."),
     ]
+
+
+def with_fields(day, priority):
+    """The same fields in each place that can give them."""
+    return {
+        "a.md": f"---\nDate: {day}\npriority: {priority} # a remark\n---\nOne.\n## B\nTwo.",
+        "a.mdx": f"---\ndate: '{day}'\npriority: {priority}\n---\nOne.",
+        "a.jsonl": json.dumps({"text": "One.", "date": day, "priority": priority}),
+        "b.jsonl": json.dumps({"text": "One.", "metadata": {"date": day, "priority": priority}}),
+    }
+
+
+@pytest.mark.parametrize(
+    "day", ["2025-03-04", "2025-03-04 10:00:00 +0100", "2025/3/4", "March 4, 2025", "4-Mar-2025"]
+)
+def test_every_passage_carries_its_documents_date_and_priority(day):
+    for name, content in with_fields(day, 2.0).items():
+        assert {(p.date, p.priority) for p in read(name, content)} == {(date(2025, 3, 4), 2)}
+
+
+@pytest.mark.parametrize("day", ["03/04/2025", "2025-02-30", "2025"])
+def test_a_doubtful_date_or_priority_is_named_and_not_guessed(day, caplog):
+    for name, content in with_fields(day, "high").items():
+        caplog.clear()
+        assert {(p.date, p.priority) for p in read(name, content)} == {(None, 0)}
+        assert name in caplog.text and f"date '{day}'" in caplog.text and "'high'" in caplog.text
+
+
+def test_other_front_matter_stays_searchable_even_if_it_is_not_valid(caplog):
+    assert read("a.md", "---\nowner: Ann\nnav: {a: b}\n---\nOne.")[0].text == "owner: Ann\n\nOne."
+    assert read("a.md", "---\ntitle: A: B\n---\nOne.")[0].text == "title: A: B\n\nOne."
+    assert "a.md: its front matter is not valid" in caplog.text
+
+
+def test_mdx_loses_its_code_but_not_the_text_inside_components():
+    mdx = (
+        "import Tabs from '@theme/Tabs';\n\n{/* No. */}\n<Tabs>\n    ## Linux\n    Run it.\n</Tabs>"
+    )
+    passages = read("a.mdx", mdx)
+    assert (passages[-1].headings, passages[-1].text[:7]) == (("Linux",), "Run it.")
+    assert not any("import" in p.text or "No." in p.text for p in passages)
 
 
 def test_a_dump_gives_the_newest_text_of_articles_alone():
@@ -190,7 +256,7 @@ def test_a_dump_gives_the_newest_text_of_articles_alone():
     )
     streams = bz2.compress(xml[:200]) + bz2.compress(xml[200:])
     source = "https://de.wikipedia.org/wiki/Z%C3%BCrich_See%3F"
-    assert read("a.bz2", streams) == [("Zürich See?", source, "Zürich is a lake.")]
+    assert read("a.bz2", streams) == [Document("Zürich See?", source, "Zürich is a lake.")]
 
 
 def test_a_longer_dump_takes_no_more_memory():
@@ -226,12 +292,15 @@ def test_a_longer_dump_takes_no_more_memory():
     ],
 )
 def test_wikitext_becomes_prose(markup, text):
-    assert clean(article_text(markup)) == text
+    blocks = article_blocks(markup)
+    parts = (f"\n{b.text}" if isinstance(b, Heading) else b.strip() for b in blocks)
+    assert clean("\n".join(parts)) == text
 
 
 def test_an_extract_loses_heading_marks_and_appendices():
     extract = "Area is \n  \n    x\n  \n here.\n\n\n== Units ==\nAcres.\n\n\n== References ==\nA."
-    assert clean(extract_text(extract)) == "Area is x\n here.\n\nUnits\nAcres."
+    lead, *rest = extract_blocks(extract)
+    assert (clean(lead), rest) == ("Area is x\n here.", [Heading(2, "Units"), "Acres."])
 
 
 @quick

@@ -41,7 +41,7 @@ def test_articles_are_ranked_as_plain_passages_without_disambiguation_pages(serv
 
 def test_full_text_reaches_past_the_introduction(server):
     [hit] = client(server, full_text=True).search("Why is it that bees waggle?", 1)
-    assert hit.text.endswith("Dance\nBees waggle to point at flowers.")
+    assert (hit.heading_path, hit.text) == ("Bee > Dance", "Bees waggle to point at flowers.")
 
 
 def test_no_match_gives_no_hits(server):
@@ -106,6 +106,7 @@ def test_a_busy_server_is_waited_for(server, waits, script, expected):
     ("script", "cause"),
     [
         ([MAXLAG] * 4, r"maxlag \(tries: 4\)"),
+        ([(200, {}, {"error": {"code": "cirrussearch-backend-error"}})] * 4, r"\(tries: 4\)"),
         ([(429, {"Retry-After": "3600"}, "")], "wait of 3600 seconds"),
         ([(403, {}, "<html>Set a user-agent</html>")], "403.*contact"),
         ([(404, {}, "")], "HTTP 404"),

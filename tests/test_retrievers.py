@@ -64,6 +64,19 @@ def test_llamaindex_nodes_reach_the_answer_with_their_source(retriever, scripted
     assert asyncio.run(search.aretrieve(QUESTION))[0].node_id == node.node_id
 
 
+def test_headings_date_and_priority_reach_both_frameworks(tmp_path):
+    text = "---\ntitle: Shop\ndate: 2025-03-04\npriority: 2\n---\nHi.\n# Kettles\n## Care\nDescale."
+    build_index(write(tmp_path, {"a.md": text}), out := tmp_path / "index", embedder=Words())
+    [document] = langchain.IndexRetriever(out, embedder=Words(), k=1).invoke("descale")
+    [node] = llamaindex.IndexRetriever(out, embedder=Words(), similarity_top_k=1).retrieve(
+        "descale"
+    )
+
+    assert document.page_content == node.text == "Kettles > Care\nDescale."
+    expected = {"headings": "Kettles > Care", "date": "2025-03-04", "priority": 2}
+    assert expected.items() <= document.metadata.items() & node.metadata.items()
+
+
 @pytest.mark.parametrize(("package", "k"), [(langchain, "k"), (llamaindex, "similarity_top_k")])
 def test_bad_arguments_are_refused(retriever, package, k):
     with pytest.raises(InputError, match=f"{k} is 0"):

@@ -47,8 +47,8 @@ class _Retriever(BaseRetriever):
 
     def _search(self, query: str, k: int | None) -> list[Document]:
         return [
-            Document(h.text, metadata={"title": h.title, "source": h.source, "score": h.score})
-            for h in self.core.search(query, self.k if k is None else k)
+            Document(hit.with_headings(), metadata={**hit.metadata(), "score": hit.score})
+            for hit in self.core.search(query, self.k if k is None else k)
         ]
 
 

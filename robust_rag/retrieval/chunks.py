@@ -1,38 +1,24 @@
-"""Cut documents into passages that the embedding model reads whole."""
+"""Cut sections into passages that the embedding model reads whole."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from semantic_text_splitter import TextSplitter
 
 from robust_rag.retrieval.dense import Embedder
-from robust_rag.retrieval.hits import with_title
+from robust_rag.retrieval.sections import Document, short_name
 from robust_rag.retrieval.text import clean, one_line
 
 PASSAGE_CHARS = 800
 _SHORTEST = 50  # passages are not halved below this
-_TITLE_CHARS = 120
 _BLOCK_CHARS = 16_000
-
-
-class Document(NamedTuple):
-    """A text with its title and where it came from. A passage of one has the same form."""
-
-    title: str
-    source: str
-    text: str
-
-    @property
-    def embedded(self) -> str:
-        return with_title(self.title, self.text)
 
 
 def split(document: Document, embedder: Embedder) -> Iterator[Document]:
     """Passages in order, cut between paragraphs where possible, else sentences, else words."""
-    title = " ".join(clean(document.title).split())[:_TITLE_CHARS].rstrip()
-    source = one_line(document.source)
-    for block in _blocks(clean(document.text)):
-        yield from _fitted(Document(title, source, block), PASSAGE_CHARS, embedder)
+    named = document._replace(title=short_name(document.title), source=one_line(document.source))
+    text = clean(document.text).replace(":\n\n", ":\n")  # a list stays with its opening words
+    for block in _blocks(text):
+        yield from _fitted(named._replace(text=block), PASSAGE_CHARS, embedder)
 
 
 def _fitted(document: Document, size: int, embedder: Embedder) -> Iterator[Document]:

@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from robust_rag.errors import ModelError, SearchIndexError
 from robust_rag.journal import digest
-from robust_rag.retrieval.dense import Embedder, Vectors
+from robust_rag.retrieval.dense import Embedder, EmbedderLike, Encoder, Vectors, load_embedder
 from robust_rag.retrieval.folder import ModelCard
 
 BATCH = 2048
@@ -20,10 +20,22 @@ _SAME = 0.995  # a cosine that leaves room for other hardware and half precision
 
 def describe(embedder: Embedder) -> ModelCard:
     [vector] = checked(embedder.documents([_PROBE]), embedder)
-    return ModelCard(name=embedder.name, probe_text=_PROBE, probe_vector=vector.tolist())
+    prefixes = embedder.prefixes if isinstance(embedder, Encoder) else ("", "")
+    return ModelCard(
+        name=embedder.name, probe_text=_PROBE, probe_vector=vector.tolist(), prefixes=prefixes
+    )
 
 
-def require_same(embedder: Embedder, card: ModelCard) -> None:
+def load_recorded(card: ModelCard, wanted: EmbedderLike | None, device: str) -> Embedder:
+    """The model that made an index, with the prefixes that it had then."""
+    embedder = load_embedder(wanted or card.name, device)
+    if isinstance(embedder, Encoder):
+        embedder = embedder.with_prefixes(card.prefixes)
+    _require_same(embedder, card)
+    return embedder
+
+
+def _require_same(embedder: Embedder, card: ModelCard) -> None:
     """Judged by its vectors: a model may move to another folder, or change under its name."""
     [vector] = embedder.documents([card.probe_text])
     if len(vector) == len(card.probe_vector) and vector @ np.array(card.probe_vector) >= _SAME:

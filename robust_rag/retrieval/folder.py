@@ -3,8 +3,9 @@
     robust_rag_index.json      the format version, the embedding model, and the current generation
     robust_rag_data_N/         generation N, never changed once written
         vectors.faiss          vector i belongs to line i of the passages
-        passages.jsonl         title, source and text
+        passages.jsonl         title, source and text; headings, date and priority where given
         offsets.u64            the byte at which each line starts, then the file's size
+        keywords/              the BM25 index of the same passages
         files.jsonl            the indexed files, in the order of their passages
     robust_rag_unfinished/     a writer's work, which readers ignore
 
@@ -19,16 +20,18 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from robust_rag.errors import SearchIndexError
 from robust_rag.retrieval.text import one_line
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, UNFINISHED = "robust_rag_index.json", "robust_rag_unfinished"
 VECTORS, PASSAGES, OFFSETS, FILES = "vectors.faiss", "passages.jsonl", "offsets.u64", "files.jsonl"
+KEYWORDS = "keywords"
 _LOCK, _DATA = "robust_rag_index.lock", "robust_rag_data_"
 
 
@@ -38,6 +41,8 @@ class ModelCard(BaseModel):
     name: str
     probe_text: str
     probe_vector: list[float] = Field(min_length=1)
+    prefixes: tuple[str, str] = ("", "")
+    """What was put before queries and passages, beyond the model's own prompts."""
 
 
 class Config(BaseModel):
@@ -50,11 +55,32 @@ class Config(BaseModel):
     embedder: ModelCard
 
 
+class Root(BaseModel, frozen=True):
+    """A folder or file that was named. Paths here and below are percent-encoded."""
+
+    relative: str
+    """From the index folder, so that the two can move together."""
+    absolute: str
+    """So that the index can move alone."""
+    is_mount: bool
+
+
 class IndexedFile(BaseModel):
-    path: str
-    """From the index folder, so that the two can move together. It is percent-encoded."""
+    root: Root
+    name: str
+    """Its path from the root."""
+    source: str
+    """Its path as the user named it."""
     sha256: str
     passages: int = Field(ge=0)
+    reader_version: int
+
+
+class _HasPassages(Protocol):
+    passages: int
+
+
+File = TypeVar("File", bound=_HasPassages)
 
 
 def is_index(folder: Path) -> bool:
@@ -83,7 +109,7 @@ def read_config(folder: Path) -> Config:
         version = fields["format_version"]
     except (ValueError, KeyError, TypeError) as error:
         raise damaged(path, "it is not JSON with a format_version") from error
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         raise SearchIndexError(
             f"{one_line(folder)} is an index of format {version!r}; this release reads up to "
             f"{FORMAT_VERSION}. Upgrade robust-rag."
@@ -96,7 +122,8 @@ def read_config(folder: Path) -> Config:
 
 
 def check_sizes(folder: Path, config: Config) -> None:
-    for name in (VECTORS, PASSAGES, OFFSETS, FILES):
+    keyword_files = [name for name in config.sizes if name.startswith(f"{KEYWORDS}/")]
+    for name in (VECTORS, PASSAGES, OFFSETS, FILES, *keyword_files):
         path = data_folder(folder, config) / name
         if not path.is_file():
             raise damaged(folder, f"{path.parent.name}/{name} is missing")
@@ -104,10 +131,10 @@ def check_sizes(folder: Path, config: Config) -> None:
             raise damaged(path, f"it has {size} bytes, not {config.sizes.get(name)}")
 
 
-def read_files(folder: Path, config: Config) -> list[IndexedFile]:
+def read_files(folder: Path, config: Config, kind: type[File]) -> list[File]:
     path = data_folder(folder, config) / FILES
     try:
-        files = [IndexedFile.model_validate_json(line) for line in path.read_bytes().splitlines()]
+        files = list(map(TypeAdapter(kind).validate_json, path.read_bytes().splitlines()))
     except ValidationError as error:
         raise damaged(path, "a line does not describe a file") from error
     if sum(file.passages for file in files) != config.passages:
@@ -149,10 +176,12 @@ def writing(folder: Path) -> Iterator[Config | None]:
 
 def commit(folder: Path, data: Path, config: Config) -> None:
     """Make the files in `data` the index. A crash at any point leaves the old one or the new."""
-    config = config.model_copy(update={"sizes": {p.name: p.stat().st_size for p in data.iterdir()}})
+    files = (path for path in data.rglob("*") if path.is_file())
+    sizes = {path.relative_to(data).as_posix(): path.stat().st_size for path in files}
+    config = config.model_copy(update={"sizes": sizes})
     draft = folder / UNFINISHED / CONFIG
     draft.write_text(config.model_dump_json(indent=1) + "\n", encoding="utf-8")
-    _sync(*data.iterdir(), data, draft)
+    _sync(*data.rglob("*"), data, draft)
     data.rename(data_folder(folder, config))
     _sync(folder)
     draft.replace(folder / CONFIG)

@@ -1,26 +1,46 @@
 """Search an index folder."""
 
+import logging
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from robust_rag.errors import InputError, SearchIndexError
 from robust_rag.retrieval import embedding, vectors
-from robust_rag.retrieval.dense import Embedder, EmbedderLike, load_embedder
-from robust_rag.retrieval.folder import VECTORS, check_sizes, damaged, data_folder, read_config
+from robust_rag.retrieval.dense import Embedder, EmbedderLike, Vectors
+from robust_rag.retrieval.folder import (
+    KEYWORDS,
+    VECTORS,
+    check_sizes,
+    damaged,
+    data_folder,
+    read_config,
+)
 from robust_rag.retrieval.hits import DEFAULT_K, Hit, check_count, checked_question
+from robust_rag.retrieval.keywords import Keywords
 from robust_rag.retrieval.passages import Passages
+from robust_rag.retrieval.text import one_line
+
+log = logging.getLogger(__name__)
+
+_CANDIDATES = 20  # from each kind of search, or k if that is more
+_KEYWORD_WEIGHT = 0.3  # chosen on the validation half of the handbook set
+_EXACT_PLACES = 2  # at the top, for each rare identifier or abbreviation in the question
 
 
 class Index:
     """An index as it stood when it was opened. Any number of threads may search it.
+
+    Search is hybrid: passages are ranked by their cosine with the question plus a keyword score.
 
     Args:
         folder: Where `build_index` or `robust-rag index` wrote it.
         embedder: The embedding model that made it, if that has moved, or an `Embedder` to share.
             Otherwise the one that the index names is loaded at the first search.
         probes: How many lists of a compressed index to search. More is slower and misses less.
+        hybrid: False ranks by the cosine alone.
+        device: Where the embedding model runs, such as "cpu" or "cuda:1".
     """
 
     def __init__(
@@ -29,11 +49,14 @@ class Index:
         *,
         embedder: EmbedderLike | None = None,
         probes: int | None = None,
+        hybrid: bool = True,
+        device: str = "auto",
     ) -> None:
         if probes is not None:
             check_count("probes", probes)
         self.folder = Path(folder).expanduser()
         self._wanted, self._probes = embedder, probes
+        self._hybrid, self._device = hybrid, device
         self._loading = threading.Lock()
         self._loaded: Embedder | None = None
         while True:
@@ -54,7 +77,7 @@ class Index:
         return vectors.is_exact(self._vectors)
 
     def search(self, question: str, k: int = DEFAULT_K) -> list[Hit]:
-        """The k passages nearest the question, best first, or all if there are fewer."""
+        """The k passages that best match the question, best first, or all if there are fewer."""
         return self.search_batch([question], k)[0]
 
     def search_batch(self, questions: Sequence[str], k: int = DEFAULT_K) -> list[list[Hit]]:
@@ -66,14 +89,29 @@ class Index:
         if not questions or not len(self):
             return [[] for _ in questions]
         queries = embedding.checked(self._embedder.queries(questions), self._embedder)
-        scores, ids = vectors.search(self._vectors, queries, k, self._probes)
-        return [
-            [Hit(**self._passages[i]._asdict(), score=s) for s, i in zip(*row, strict=True)]
-            for row in zip(scores.tolist(), ids.tolist(), strict=True)
-        ]
+        scores, ids = vectors.search(self._vectors, queries, max(k, _CANDIDATES), self._probes)
+        nearest = map(dict, map(zip, ids.tolist(), scores.tolist()))
+        return [self._best(*row, k) for row in zip(questions, queries, nearest, strict=True)]
 
     def __deepcopy__(self, _: object) -> "Index":
         return self  # it never changes
+
+    def _best(self, question: str, query: Vectors, cosines: dict[int, float], k: int) -> list[Hit]:
+        """`cosines` holds the nearest passages, by id."""
+        matches: dict[int, float] = {}
+        groups: list[list[int]] = []
+        if self._keywords is not None:
+            matches = self._keywords.search(question, max(k, _CANDIDATES))
+            groups = self._keywords.exact_matches(question)
+        further = sorted(set(matches).union(*groups).difference(cosines))
+        cosines |= zip(further, vectors.cosines(self._vectors, query, further), strict=True)
+
+        def rank(ids: Iterable[int]) -> list[int]:
+            return sorted(ids, key=lambda i: -cosines[i] - _KEYWORD_WEIGHT * matches.get(i, 0))
+
+        exact = {number for group in groups for number in rank(group)[:_EXACT_PLACES]}
+        best = [*rank(sorted(exact)), *rank(i for i in cosines if i not in exact)][:k]
+        return [Hit(**self._passages[number]._asdict(), score=cosines[number]) for number in best]
 
     def _open(self) -> None:
         check_sizes(self.folder, self._config)
@@ -82,12 +120,17 @@ class Index:
         self._passages = Passages(data)
         if len(self._passages) != len(self):
             raise damaged(data, "its passages do not fit the config")
+        self._keywords = None
+        if self._hybrid and self._config.format_version == 1:
+            name = one_line(self.folder)
+            log.warning("%s has no keyword index. Run `robust-rag index` on it to add one.", name)
+        elif self._hybrid:
+            self._keywords = Keywords(data / KEYWORDS)
 
     @property
     def _embedder(self) -> Embedder:
         with self._loading:
             if self._loaded is None:
-                embedder = load_embedder(self._wanted or self._config.embedder.name)
-                embedding.require_same(embedder, self._config.embedder)
-                self._loaded = embedder
+                card = self._config.embedder
+                self._loaded = embedding.load_recorded(card, self._wanted, self._device)
             return self._loaded

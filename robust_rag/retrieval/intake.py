@@ -1,97 +1,102 @@
-"""Work out what has changed since an index was written, and read that into passages."""
+"""Read new and changed files into passages."""
 
 import hashlib
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO
-from urllib.parse import quote, unquote_to_bytes
 
 from tqdm.auto import tqdm
 
 from robust_rag.errors import DocumentError
-from robust_rag.retrieval.chunks import Document, split
+from robust_rag.retrieval.chunks import split
 from robust_rag.retrieval.dense import Embedder
+from robust_rag.retrieval.discovery import FoundFile
 from robust_rag.retrieval.folder import IndexedFile
+from robust_rag.retrieval.locations import Located, decode, describe_root, encode, real_path
 from robust_rag.retrieval.passages import to_line
 from robust_rag.retrieval.readers import READERS
+from robust_rag.retrieval.sections import Document
+
+READER_VERSION = 2
+"""Raise it when a file would give other passages, so that indexing reads each file again."""
 
 
 @dataclass
 class Intake:
-    added: list[IndexedFile] = field(default_factory=list)
+    """What became of each file that was found, by its real path."""
+
+    added: dict[Path, IndexedFile] = field(default_factory=dict)
     """New and changed files, in the order of the passages written."""
-    outdated: set[str] = field(default_factory=set)
-    """The keys of indexed files whose passages must go."""
-    unchanged: int = 0
-    skipped: dict[str, str] = field(default_factory=dict)
-
-
-def file_key(real: Path, folder: Path) -> str:
-    """How the index in `folder` knows a file. Both paths are resolved."""
-    path = Path(os.path.relpath(real, folder)) if real.drive == folder.drive else real
-    return quote(os.fsencode(path.as_posix()))
-
-
-def file_path(key: str, folder: Path) -> Path:
-    """Where the file with this key is now, through any links that have been made since."""
-    return Path(os.path.realpath(folder / os.fsdecode(unquote_to_bytes(key))))
-
-
-def is_gone(key: str, folder: Path) -> bool:
-    """A file that merely cannot be reached is not gone."""
-    try:
-        file_path(key, folder).stat()
-    except OSError as error:
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
-    return False
+    unchanged: dict[Path, IndexedFile] = field(default_factory=dict)
+    unreadable: dict[Path, str] = field(default_factory=dict)
+    """With the reason."""
 
 
 def take_in(
-    files: dict[Path, Path],
-    indexed: list[IndexedFile],
+    files: dict[Path, FoundFile],
+    indexed: list[Located],
     folder: Path,
     embedder: Callable[[], Embedder],
     out: BinaryIO,
 ) -> Intake:
     """Write the passages of new and changed files to `out`: of each file, all or none."""
-    intake, known = Intake(), {file.path: file.sha256 for file in indexed}
-    unreadable: set[Path] = set()
+    intake = Intake()
+    known = {file.path: file for file in indexed}
+    describe = cache(partial(describe_root, index=folder))
+    resolve = cache(real_path)
     total = sum(real.stat().st_size for real in files if real.is_file())
     with tqdm(desc="Reading", total=total, unit="B", unit_scale=True, disable=None) as bar:
-        for real, shown in files.items():
-            key, start = file_key(real, folder), out.tell()
+        for real, (shown, root) in files.items():
+            old, start = known.get(real), out.tell()
+            if old and resolve(root).is_relative_to(old.root):
+                root = _lasting_root(old, root, resolve)
+            place = {"root": describe(root), "name": encode(real.relative_to(resolve(root)))}
             try:
                 sha256, size = _fingerprint(real)
-                if known.get(key) == sha256:
-                    intake.unchanged += 1
+                if old and _is_current(old, sha256, shown):
+                    intake.unchanged[real] = old.record.model_copy(update=place)
                     bar.update(size)
                     continue
-                count = 0
-                for document in _documents(real, shown, bar.update):
-                    for passage in split(document, embedder()):
-                        out.write(to_line(passage))
-                        count += 1
+                count = _write(_documents(real, shown, bar.update), embedder, out)
             except DocumentError as error:
                 out.truncate(out.seek(start))
-                unreadable.add(real)
-                kept = "; its earlier passages stay" if key in known else ""
-                intake.skipped[shown.as_posix()] = f"{error}{kept}"
+                intake.unreadable[real] = str(error)
                 continue
-            intake.outdated |= {key} & known.keys()
-            if count:
-                intake.added.append(IndexedFile(path=key, sha256=sha256, passages=count))
-            else:
-                intake.skipped[shown.as_posix()] = "holds no text"
-    contents = {file.sha256 for file in intake.added}
-    moved = (f.path for f in indexed if f.sha256 in contents and is_gone(f.path, folder))
-    intake.outdated.update(moved)
-    # A file that has moved and left a link behind has just been read under another key.
-    read = files.keys() - unreadable
-    others = known.keys() - {file_key(real, folder) for real in files}
-    intake.outdated.update(key for key in others if file_path(key, folder) in read)
+            content = {"sha256": sha256, "passages": count, "reader_version": READER_VERSION}
+            intake.added[real] = IndexedFile.model_validate(
+                place | content | {"source": encode(shown)}
+            )
     return intake
+
+
+def _lasting_root(old: Located, root: Path, resolve: Callable[[Path], Path]) -> Path:
+    """Naming a part of a folder, or naming it in another way, does not change a file's root."""
+    if resolve(root) != old.root and os.path.ismount(root):
+        return root
+    recorded = decode(old.record.root.absolute)
+    return recorded if resolve(recorded) == old.root else old.root
+
+
+def _is_current(old: Located, sha256: str, shown: Path) -> bool:
+    """A file may be named in another way each time, but its source must not lead astray."""
+    record, source = old.record, decode(old.record.source)
+    has_moved = real_path(decode(record.root.absolute)) != old.root
+    source_holds = source == shown or not has_moved or real_path(source) == old.path
+    return record.sha256 == sha256 and record.reader_version == READER_VERSION and source_holds
+
+
+def _write(documents: Iterator[Document], embedder: Callable[[], Embedder], out: BinaryIO) -> int:
+    count = 0
+    for document in documents:
+        for passage in split(document, embedder()):
+            out.write(to_line(passage))
+            count += 1
+    if not count:
+        raise DocumentError("holds no text")
+    return count
 
 
 def _fingerprint(path: Path) -> tuple[str, int]:

@@ -27,7 +27,9 @@ log = logging.getLogger(__name__)
 LONGEST_WAIT = 60.0
 _MOST_CONTINUATIONS = 25
 _BUSY_STATUSES = frozenset({429, 500, 502, 503, 504})
-_BUSY_CODES = frozenset({"maxlag", "ratelimited", "cirrussearch-too-busy-error"})
+_BUSY_CODES = frozenset(
+    {"maxlag", "ratelimited", "cirrussearch-too-busy-error", "cirrussearch-backend-error"}
+)
 _BACK_OFF = tenacity.wait_exponential(max=LONGEST_WAIT)
 
 

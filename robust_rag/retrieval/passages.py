@@ -3,21 +3,31 @@
 import json
 import struct
 from collections.abc import Iterable
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 
-from robust_rag.retrieval.chunks import Document
 from robust_rag.retrieval.folder import OFFSETS, PASSAGES, damaged
+from robust_rag.retrieval.sections import Document
 
 
 def to_line(passage: Document) -> bytes:
-    return json.dumps(passage._asdict(), ensure_ascii=False).encode() + b"\n"
+    defaults = Document._field_defaults
+    fields = {k: v for k, v in passage._asdict().items() if k not in defaults or v != defaults[k]}
+    return json.dumps(fields, ensure_ascii=False, default=date.isoformat).encode() + b"\n"
 
 
 def from_line(line: bytes) -> Document:
     fields = json.loads(line)
-    return Document(*(fields[name] for name in Document._fields))
+    return Document(
+        title=fields["title"],
+        source=fields["source"],
+        text=fields["text"],
+        headings=tuple(fields.get("headings", ())),
+        date=date.fromisoformat(fields["date"]) if "date" in fields else None,
+        priority=fields.get("priority", 0),
+    )
 
 
 def write_passages(data: Path, lines: Iterable[bytes]) -> int:

@@ -3,9 +3,13 @@
 import re
 import unicodedata
 
+ORDINAL_ENDINGS = frozenset({"st", "nd", "rd", "th"})
+"""Raised letters that are no exponent."""
+
 # Controls but tab and newline; soft hyphens (PDFium's are U+0002 and U+FFFE); byte-order marks.
 _UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u200b\ufeff\ufffe]")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")  # in saved terminal output
+_PAGE_BREAK = re.compile(r"[\v\f\x85]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _SPACE = re.compile(r"[\xa0\u2007\u2009\u202f]")
 _GAP = re.compile(r"(?<=\S) {2,}")
@@ -20,6 +24,15 @@ def clean(text: str) -> str:
     lines = (_SPACE.sub(" ", _UNSEEN.sub("", line)).rstrip() for line in text.splitlines())
     text = re.sub(r"\n{3,}", "\n\n", _GAP.sub(" ", "\n".join(lines)))
     return unicodedata.normalize("NFC", _SURROGATE.sub("\ufffd", text)).strip()
+
+
+def without_unseen(text: str) -> str:
+    """Drop what a reader would not see but a parser would trip on. The layout stays."""
+    return _SPACE.sub(" ", _UNSEEN.sub("", _COLOUR.sub("", _PAGE_BREAK.sub("\n", text))))
+
+
+def single_spaced(text: str) -> str:
+    return " ".join(without_unseen(text).split())
 
 
 def printable(text: str) -> str:

@@ -36,6 +36,8 @@ def read(path: Path, config: Config, *, mapped: bool) -> FaissIndex:
         raise damaged(path, f"FAISS {faiss.__version__} cannot read it") from error
     if (index.ntotal, index.d) != (config.passages, len(config.embedder.probe_vector)):
         raise damaged(path, "it does not fit the config")
+    if mapped and isinstance(index, faiss.IndexIVF):
+        index.make_direct_map()  # for `cosines`
     return index
 
 
@@ -102,6 +104,11 @@ def search(
     if short.any() and probes < index.nlist:
         scores[short], ids[short] = search(index, queries[short], k, 4 * probes)
     return scores, ids
+
+
+def cosines(index: FaissIndex, query: Vectors, ids: list[int]) -> list[float]:
+    """The query's cosine with each of these vectors."""
+    return (index.reconstruct_batch(np.array(ids, np.int64)) @ query).tolist() if ids else []
 
 
 def _stored(index: FaissIndex) -> Iterator[Vectors]:

@@ -1,74 +1,194 @@
-"""The title and text of an HTML page, in reading order."""
+"""The title, headings and text of an HTML page, in reading order."""
 
+import copy
 import re
+from collections.abc import Iterator, Mapping
+from itertools import takewhile
 
-import lxml.etree
 import lxml.html
 from inscriptis.css_profiles import CSS_PROFILES
 from inscriptis.html_engine import Inscriptis
 from inscriptis.model.config import ParserConfig
+from lxml import etree
 from lxml.html import HtmlElement
 
-_END = re.compile(r"</html\s*>", re.IGNORECASE)  # lxml drops what follows it; browsers do not
-_NOT_CONTENT = frozenset({"nav", "noscript", "template", "svg"})
-_ORDINALS = frozenset({"st", "nd", "rd", "th"})
+from robust_rag.retrieval.sections import (
+    IMPLIED_LEVEL,
+    Block,
+    Heading,
+    could_be_heading,
+    title_heading,
+)
+from robust_rag.retrieval.tables import table_text
+from robust_rag.retrieval.text import ORDINAL_ENDINGS, single_spaced
+from robust_rag.retrieval.visibility import remove_hidden
+
+_END = re.compile(r"</(?:html|body)\s*>", re.IGNORECASE)  # browsers read on after these
+_NAME = re.compile(r"[a-z][a-z0-9-]*")
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\ufdd0\ufffe\uffff]")
+_MARK = "\ufdd0"  # a noncharacter, which brackets a heading in the laid-out text
+_MARKED_HEADING = re.compile(f"{_MARK}(\\d)([^{_MARK}]*){_MARK}")
+_HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
+_NOT_CONTENT = ("nav", "noscript", "template", "svg", "script", "style", "title")
+_TABLE_PARTS = {"td": ("td", "th"), "th": ("td", "th"), "tr": ("tr",)}  # and what each closes
+_DEEPEST = 100  # inscriptis recurses
+_WIDEST_SPAN = 100
 _BLOCKS = (  # inscriptis lacks these
     *("section", "dl", "dt", "dd", "details", "summary", "caption", "hr", "center", "dialog"),
     *("form", "fieldset", "legend", "option", "menu", "search"),
 )
+_INLINE = frozenset({"a", "b", "em", "font", "i", "small", "span", "strong", "u"})
 # The default profile puts spaces around a <span>, even inside a word.
 _LAYOUT = ParserConfig(
     css=CSS_PROFILES["strict"] | dict.fromkeys(_BLOCKS, CSS_PROFILES["strict"]["div"])
 )
 
 
-def title_and_text(html: str) -> tuple[str, str]:
-    """Either may be empty."""
-    # Without `huge_tree`, text below 256 unclosed tags is dropped.
-    parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True)
-    try:
-        page = lxml.html.document_fromstring(_END.sub("", html).encode(), parser)
-    except lxml.etree.ParserError:  # not one element
-        return "", ""
-    for element in [element for element in page.iter("*") if _unwanted(element)]:
-        element.clear(keep_tail=True)
-        element.tag = "span"
-    title = page.xpath("normalize-space(//title)") or page.xpath("normalize-space(//h1)")
-    for element in list(page.iter("*")):
+def title_and_blocks(html: str) -> tuple[str, list[Block]]:
+    """The title may be empty."""
+    parser = etree.HTMLParser(encoding="utf-8", huge_tree=True, target=_PageBuilder())
+    page = etree.fromstring(f"{_END.sub('', html)}<p>".encode(), parser)
+    title = page.findtext("head/title", "") or page.findtext("body/title", "")
+    remove_hidden(page)
+    etree.strip_elements(page, *_NOT_CONTENT, with_tail=False)
+    _flatten(page)
+    for element in list(page.iter()):
         _spell_out(element)
-    return str(title), Inscriptis(page, _LAYOUT).get_text()
+    for table in reversed(list(page.iter("table"))):  # inner ones first
+        _write_rows(table)
+    for element in list(page.iter(*_HEADINGS, "p")):
+        _mark_heading(element)
+    blocks = list(_split_at_headings(_laid_out(page)))
+    return title.strip() or title_heading(blocks), blocks
 
 
-def _unwanted(element: HtmlElement) -> bool:
-    """A page hidden whole is waiting for its script, and "until-found" only folds a section."""
-    hidden = element.get("hidden") not in (None, "until-found")
-    return element.tag in _NOT_CONTENT or (hidden and element.tag not in ("html", "body"))
+class _PageBuilder:
+    """Builds the tree in lxml's place.
+
+    lxml drops what lies under 2,048 unclosed tags, and lets one in a cell swallow the next cells.
+    """
+
+    def __init__(self) -> None:
+        self._builder = etree.TreeBuilder(parser=lxml.html.HTMLParser())
+        self._started: list[HtmlElement] = []  # the elements whose end lxml has yet to report
+        self._open: list[HtmlElement] = []  # those of them that are not closed
+
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        if tag in _TABLE_PARTS:
+            in_table = takewhile(lambda element: element.tag != "table", reversed(self._open))
+            for element in [element for element in in_table if element.tag in _TABLE_PARTS[tag]]:
+                self._close(element)
+        valid = {k: _NOT_XML.sub("", v) for k, v in attributes.items() if _NAME.fullmatch(k)}
+        element = self._builder.start(tag if _NAME.fullmatch(tag) else "span", valid)
+        self._started.append(element)
+        self._open.append(element)
+
+    def end(self, _: str) -> None:
+        if self._started.pop() is self._open[-1]:
+            self._close(self._open[-1])
+
+    def data(self, text: str) -> None:
+        self._builder.data(_NOT_XML.sub("", text.replace("\f", "\n")))
+
+    def close(self) -> HtmlElement:
+        return self._builder.close()
+
+    def _close(self, element: HtmlElement) -> None:
+        """Close an element and all that is open inside it."""
+        closed = None
+        while closed is not element:
+            closed = self._builder.end(self._open.pop().tag)
+
+
+def _flatten(page: HtmlElement) -> None:
+    """Unwrap the elements that have very long chains under them, which unclosed tags make."""
+    heights: dict[HtmlElement, int] = {}
+    for element in reversed(list(page.iterdescendants())):
+        heights[element] = 1 + max((heights[child] for child in element), default=0)
+        if heights[element] > _DEEPEST:
+            if element.tag not in _INLINE:
+                element.text = f"\n{element.text or ''}"
+            element.tag = "unwrapped-element"
+    etree.strip_tags(page, "unwrapped-element")
 
 
 def _spell_out(element: HtmlElement) -> None:
     """Change an element whose meaning inscriptis would lose."""
+    element.attrib.pop("style", None)  # it would hide what a later rule shows
     match element.tag:
         case "head":  # where <body> is left out, lxml puts <main> and the like here
             element.tag = "div"
-        case "table" | "tr":  # a drawn grid interleaves cells' lines, and pads each to the widest
-            element.tag = "div"
-        case "td" | "th":
-            if element.getprevious() is not None:
-                element.addprevious(_span(" | "))
-            element.tag = "span"
-            while len(element) == 1 and (element := element[0]).tag in ("p", "div"):
-                element.tag = "span"  # a cell of one paragraph stays on its row's line
-        case "sup" if (raised := element.text_content().strip()) and raised not in _ORDINALS:
-            element.addprevious(_span("^"))  # "10<sup>6</sup>" must not become "106"
+        case "sup" if (raised := element.text_content().strip()) and raised not in ORDINAL_ENDINGS:
+            element.text = f"^{element.text or ''}"  # "10<sup>6</sup>" must not become "106"
         case "del" | "s" | "strike" if element.text_content().strip():
-            element.addprevious(_span("~~"))
-            element.append(_span("~~"))
+            element.text = f"~~{element.text or ''}"
+            element.tail = f"~~{element.tail or ''}"
         case "ol" if (first := element.find("li")) is not None:
             first.set("value", first.get("value") or element.get("start") or "1")
 
 
-def _span(text: str) -> HtmlElement:
-    """Marks go in as elements: lxml refuses to set text that holds a control character."""
-    span = lxml.html.Element("span")
-    span.text = text
-    return span
+def _write_rows(table: HtmlElement) -> None:
+    """Replace a table of data with its text. One that lays out the page becomes plain blocks."""
+    rows = list(table.iter("tr"))
+    is_layout = next(table.iter(*_HEADINGS, "pre"), None) is not None and not table.xpath(".//th")
+    if not is_layout and any(len(row.xpath("td|th")) > 1 for row in rows):
+        in_header = (not row.xpath("td") or row.getparent().tag == "thead" for row in rows)
+        header_rows = len(list(takewhile(bool, in_header)))
+        text = table_text(_grid(rows), header_rows=header_rows)
+        for cell in table.xpath(".//tr/td|.//tr/th"):
+            cell.clear(keep_tail=True)
+        etree.SubElement(table, "pre").text = text
+    for element in list(table.iter("table", "tr", "td", "th")):
+        element.tag = "div"
+
+
+def _grid(rows: list[HtmlElement]) -> list[list[str]]:
+    """A merged cell's text is put at every position that it covers."""
+    grid: list[dict[int, str]] = [{} for _ in rows]
+    for number, row in enumerate(rows):
+        column = 0
+        for cell in row.xpath("td|th"):
+            while column in grid[number]:
+                column += 1
+            columns = range(column, column + min(_span(cell, "colspan"), _WIDEST_SPAN))
+            covered = dict.fromkeys(columns, _text(cell))
+            for below in grid[number : number + _span(cell, "rowspan")]:
+                below.update(covered)
+    return [[cells.get(i, "") for i in range(max(cells, default=-1) + 1)] for cells in grid]
+
+
+def _span(cell: HtmlElement, name: str) -> int:
+    value = cell.get(name, "").strip()
+    return max(1, int(value)) if value.isdecimal() else 1
+
+
+def _mark_heading(element: HtmlElement) -> None:
+    if element.tag == "p":
+        bold = single_spaced("".join(element.xpath(".//b//text()|.//strong//text()")))
+        if not could_be_heading(bold) or bold != single_spaced(element.text_content()):
+            return
+    level = IMPLIED_LEVEL if element.tag == "p" else int(element.tag[1])
+    text = _text(element).rstrip("¶#")  # the sign of a link to the heading
+    element.clear(keep_tail=True)
+    element.text = f"{_MARK}{level}{text}{_MARK}"
+
+
+def _split_at_headings(text: str) -> Iterator[Block]:
+    lead, *rest = _MARKED_HEADING.split(text)
+    yield lead
+    for level, heading, body in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+        yield Heading(int(level), heading)
+        yield body
+
+
+def _text(element: HtmlElement) -> str:
+    """An element's text on one line."""
+    if not len(element):
+        return single_spaced(element.text or "")
+    inside = copy.deepcopy(element)
+    inside.tag, inside.tail = "div", None
+    return single_spaced(_laid_out(inside))
+
+
+def _laid_out(element: HtmlElement) -> str:
+    return Inscriptis(element, _LAYOUT).get_text()

@@ -11,7 +11,7 @@ import numpy as np
 import pooch
 
 from robust_rag.errors import InputError, WikipediaError
-from robust_rag.retrieval.chunks import Document, split
+from robust_rag.retrieval.chunks import split
 from robust_rag.retrieval.dense import EmbedderLike, load_embedder
 from robust_rag.retrieval.embedding import checked
 from robust_rag.retrieval.hits import (
@@ -22,7 +22,8 @@ from robust_rag.retrieval.hits import (
     checked_question,
 )
 from robust_rag.retrieval.mediawiki import Client, Page
-from robust_rag.retrieval.wikitext import extract_text
+from robust_rag.retrieval.sections import Document, sections
+from robust_rag.retrieval.wikitext import extract_blocks
 
 CONTACT_VARIABLE = "ROBUST_RAG_CONTACT"
 CACHE_DAYS = 7
@@ -45,6 +46,7 @@ class Wikipedia:
         full_text: Read whole articles, at one request each, and not only their introductions.
         articles: How many articles to read, or k if that is more.
         embedder: The sentence-transformers model that ranks passages, loaded at first use.
+        device: Where that model runs, such as "cpu" or "cuda:1".
         cache: The cache file, if not the one in the user's cache folder.
         cache_days: How long a reply is reused. 0 turns the cache off.
         timeout: Seconds to wait for a connection, and for each piece of a reply.
@@ -59,6 +61,7 @@ class Wikipedia:
         full_text: bool = False,
         articles: int = 5,
         embedder: EmbedderLike | None = None,
+        device: str = "auto",
         cache: str | os.PathLike[str] | None = None,
         cache_days: float = CACHE_DAYS,
         timeout: float = 10,
@@ -76,6 +79,7 @@ class Wikipedia:
         self._client = Client(url, contact, path, cache_days, timeout, retries)
         self._full_text, self._articles = full_text, articles
         self._embedder = embedder or DEFAULT_EMBEDDER
+        self._device = device
         self._loading = threading.Lock()
 
     @property
@@ -90,8 +94,9 @@ class Wikipedia:
         if not articles:
             return []
         with self._loading:
-            embedder = self._embedder = load_embedder(self._embedder)
-        passages = [passage for article in articles for passage in split(article, embedder)]
+            embedder = self._embedder = load_embedder(self._embedder, self._device)
+        parts = (part for one in articles for part in sections(one, extract_blocks(one.text)))
+        passages = [passage for part in parts for passage in split(part, embedder)]
         if not passages:
             return []
         vectors = embedder.documents([passage.embedded for passage in passages])
@@ -140,7 +145,7 @@ class Wikipedia:
             raise WikipediaError(f"{self.url} gives no text; it needs the TextExtracts extension.")
         for page in present:
             if page.extract and "disambiguation" not in page.pageprops:
-                yield Document(page.title, page.fullurl or page.title, extract_text(page.extract))
+                yield Document(page.title, page.fullurl or page.title, page.extract)
 
 
 def search_words(question: str) -> str:

@@ -8,6 +8,9 @@ from mwparserfromhell.definitions import is_visible
 from mwparserfromhell.nodes import ExternalLink, Heading, Node, Tag, Template, Wikilink
 from mwparserfromhell.wikicode import Wikicode
 
+from robust_rag.retrieval import sections
+from robust_rag.retrieval.text import ORDINAL_ENDINGS
+
 _HEADING = re.compile(r"^(={2,6})([^=\n].*)\1[ \t]*$", re.MULTILINE)
 _APPENDICES = frozenset(
     {"references", "footnotes", "citations", "notes and references"}
@@ -23,7 +26,6 @@ _MEDIA = re.compile(r":.*\.(?:jpe?g|png|gif|svg|tiff?|og[gv]|webm)$", re.IGNOREC
 _LANGUAGE = re.compile(r"[a-z]{2,3}(?:-[a-z]+)*:\S")
 _LEFT_OVER = re.compile(r"'{2,5}|__[A-Z]+__")
 _POSSESSIVE = re.compile(r"(?<!')''([^'\n]++)'''(?=s\b)")  # italics, and then an apostrophe
-_ORDINALS = frozenset({"st", "nd", "rd", "th"})
 _EMPTIED = re.compile(r" ?\([ ,;]*+\)|(?<=\()[ ,;]++")  # brackets that held only templates
 
 # Templates cannot be expanded without the wiki. These stand for words in mid-sentence.
@@ -47,39 +49,44 @@ _FORMS = {  # by the number of arguments
 _SIGNS = {"ndash": "–", "mdash": "—", "snd": " – ", "spaced ndash": " – ", "nbsp": " ", "'s": "'s"}
 
 
-def article_text(markup: str, namespaces: Set[str] = frozenset()) -> str:
-    """Wikitext as plain text; a disambiguation page has none.
+def article_blocks(markup: str, namespaces: Set[str] = frozenset()) -> list[sections.Block]:
+    """Wikitext as headings and plain text; a disambiguation page has none.
 
     `namespaces` holds the wiki's own words for "file" and "category", in lower case.
     """
     # One unbalanced '' would otherwise leave the whole tag or table around it unparsed.
     code = mwparserfromhell.parse(markup, skip_style_tags=True)
     if any(_DISAMBIGUATION.match(str(template)) for template in code.ifilter_templates(False)):
-        return ""
+        return []
     text = _POSSESSIVE.sub(r"\1'", _words(code, _NOT_PROSE_LINKS | namespaces))
     text = _LEFT_OVER.sub("", text)
     return _without_appendices(_EMPTIED.sub("", text))
 
 
-def extract_text(extract: str) -> str:
+def extract_blocks(extract: str) -> list[sections.Block]:
     """An extract spreads each formula over indented lines, and then gives its TeX."""
     return _without_appendices(re.sub(r"\n {2,}", " ", extract))
 
 
-def _without_appendices(text: str) -> str:
-    """Drop lists of references and links, and the marks around the other headings."""
+def _without_appendices(text: str) -> list[sections.Block]:
+    """Drop lists of references and links, and headings whose text was all dropped."""
     lead, *rest = _HEADING.split(text)
-    sections = list(zip(rest[::3], rest[1::3], rest[2::3], strict=True))
-    tops = {i: s[1].strip().casefold() for i, s in enumerate(sections) if len(s[0]) == 2}
+    parts = list(zip(rest[::3], rest[1::3], rest[2::3], strict=True))
+    tops = {i: s[1].strip().casefold() for i, s in enumerate(parts) if len(s[0]) == 2}
     either = _APPENDICES | _CLOSING_APPENDICES
     last_prose = max((i for i, name in tops.items() if name not in either), default=-1)
-    kept, wanted = [lead], True
-    for i, (_, heading, body) in enumerate(sections):
+    kept: list[sections.Block] = [lead]
+    waiting: list[sections.Heading] = []
+    wanted = True
+    for i, (marks, name, body) in enumerate(parts):
         if i in tops:
             wanted = i <= last_prose and tops[i] not in _APPENDICES
+        waiting = [heading for heading in waiting if heading.level < len(marks)]
+        waiting.append(sections.Heading(len(marks), name.strip()))
         if wanted and body.strip():
-            kept.append(f"{heading.strip()}\n{body.strip()}")
-    return "\n\n".join(kept)
+            kept += [*waiting, body.strip()]
+            waiting = []
+    return kept
 
 
 def _words(code: Wikicode | None, hidden: Set[str]) -> str:
@@ -106,7 +113,7 @@ def _node(node: Node, hidden: Set[str]) -> str:
             if name in _NOT_PROSE_TAGS or not is_visible(name):
                 return ""
             inside = _words(node.contents, hidden)
-            raised = "^" if inside and inside not in _ORDINALS else ""  # 10^6 is not 106
+            raised = "^" if inside and inside not in ORDINAL_ENDINGS else ""  # 10^6 is not 106
             return {"br": "\n", "sup": raised, "dd": " "}.get(name, "") + inside
         case Template():
             return _template(node, hidden)

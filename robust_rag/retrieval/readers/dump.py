@@ -8,9 +8,9 @@ from urllib.parse import quote
 from xml.etree.ElementTree import Element, ParseError, iterparse
 
 from robust_rag.errors import DocumentError
-from robust_rag.retrieval.chunks import Document
+from robust_rag.retrieval.sections import Document, sections
 from robust_rag.retrieval.text import clean
-from robust_rag.retrieval.wikitext import article_text
+from robust_rag.retrieval.wikitext import article_blocks
 
 _FILE_AND_CATEGORY = ("6", "14")  # namespace keys, the same in every language
 _REDIRECT = re.compile(r"\s*#redirect\s*:?\s*\[\[", re.IGNORECASE)
@@ -56,7 +56,8 @@ def _articles(events: Iterator[tuple[str, Element]], name: str) -> Iterator[Docu
                 redirect = element.find("{*}redirect") is not None or _REDIRECT.match(markup)
                 if element.findtext("{*}ns", "0").strip() == "0" and not redirect:
                     source = _address(home, title) or f"{name}#{title}"
-                    yield Document(title, source, article_text(markup, namespaces))
+                    blocks = article_blocks(markup, namespaces)
+                    yield from sections(Document(title, source, ""), blocks)
                 newest = ("", "")
                 root.clear()
 

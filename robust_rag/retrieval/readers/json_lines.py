@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from robust_rag.errors import DocumentError
-from robust_rag.retrieval.chunks import Document
-from robust_rag.retrieval.readers.prose import SIZE_LIMIT
+from robust_rag.retrieval.readers.decoding import SIZE_LIMIT
+from robust_rag.retrieval.readers.plain import text_blocks
+from robust_rag.retrieval.sections import Document, sections
+from robust_rag.retrieval.trust import TrustReader
 
 _TEXT = ("text", "contents", "content", "page_content", "body")
 _SOURCE = ("source", "url")
@@ -21,12 +23,14 @@ def read_json_lines(file: BinaryIO, name: str) -> Iterator[Document]:
     encoding = json.detect_encoding(file.read(4))
     file.seek(0)
     lines = io.TextIOWrapper(file, encoding)
+    trust = TrustReader()
     try:
         for number, line in enumerate(iter(lambda: lines.readline(SIZE_LIMIT + 1), ""), 1):
             if len(line) > SIZE_LIMIT:
                 raise DocumentError(f"line {number} is over the limit of {SIZE_LIMIT >> 20} MiB")
             if line := line.strip().strip("\ufeff\0\x1a"):  # joined files keep their marks
-                yield _document(line, number, name)
+                document = _document(line, number, name, trust)
+                yield from sections(document, text_blocks(document.text))
     except UnicodeError as error:
         raise DocumentError("not Unicode text; save it as UTF-8") from error
     finally:
@@ -34,7 +38,7 @@ def read_json_lines(file: BinaryIO, name: str) -> Iterator[Document]:
             lines.detach()  # the file is the caller's to close
 
 
-def _document(line: str, number: int, name: str) -> Document:
+def _document(line: str, number: int, name: str, trust: TrustReader) -> Document:
     try:
         row = _JSON.decode(line)
     except json.JSONDecodeError as error:
@@ -49,11 +53,12 @@ def _document(line: str, number: int, name: str) -> Document:
             f"line {number} has none of the fields {', '.join(_TEXT)}; found {list(row)!r:.200}"
         )
     about = _by_name(fields.get("metadata")) | fields
-    return Document(
+    document = Document(
         title=_first(about, ("title",), number),
         source=_first(about, _SOURCE, number) or f"{name}:{number}",
         text=_first(fields, _TEXT, number),
     )
+    return trust.apply(document, about, f"{name}, line {number}")
 
 
 def _by_name(row: Any) -> dict[str, Any]:

@@ -1,37 +1,104 @@
-"""PDF: one document a page, so that a source names the page."""
+"""PDF, through LiteParse's layout analysis. A source names its page."""
 
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import PurePosixPath
 from typing import BinaryIO
 
 import pypdfium2
+from liteparse import LiteParse
 
 from robust_rag.errors import DocumentError
-from robust_rag.retrieval.chunks import Document
+from robust_rag.retrieval.readers.pdf_page import Page, Table, read_page
+from robust_rag.retrieval.sections import Block, Document, Heading, could_be_heading, sections
+from robust_rag.retrieval.tables import Row, reads_as_names, table_text
 from robust_rag.retrieval.text import one_line
 
 log = logging.getLogger(__name__)
 
+_NO_TITLE = re.compile(r"untitled|\(anonymous\)|(?:powerpoint )?presentation", re.IGNORECASE)
+_DIGIT = re.compile(r"\d")
+_MARGIN_CHARS = 100  # a running header or footer may stand between the parts of a table
+
 
 def read_pdf(file: BinaryIO, name: str) -> Iterator[Document]:
-    blank = 0
+    data = file.read()
+    title, page_count = _title_and_page_count(data)
+    parser = LiteParse(
+        ocr_enabled=False,
+        output_format="markdown",
+        max_pages=page_count,  # the default stops at 1,000
+        keep_headers_footers=True,  # its search for them takes table rows too
+        preserve_very_small_text=True,
+        extract_blocks=True,
+        extract_form_fields=True,
+        extract_links=False,
+        image_mode="off",
+        quiet=True,
+    )
+    parsed = (page for batch in parser.parse_batches(data) for page in batch.result.pages)
+    pages = [read_page(page) for page in parsed]
+    blank = page_count - sum(bool(page.blocks or page.loose_text) for page in pages)
+    if blank == page_count:
+        raise DocumentError("no page has text; a scan needs OCR first")
+    if blank:
+        log.warning(one_line(f"{name}: no text on {blank} of {page_count} pages; scans need OCR."))
+    document = Document(title or PurePosixPath(name).stem, name, "")
+    yield from sections(document, _blocks(document, pages))
+    yield from (_on_page(document, page)._replace(text=page.loose_text) for page in pages)
+
+
+def _title_and_page_count(data: bytes) -> tuple[str, int]:
+    """This also refuses other formats, for which LiteParse would start LibreOffice."""
     try:
-        with closing(pypdfium2.PdfDocument(file)) as pdf:
-            title = pdf.get_metadata_value("Title").strip() or PurePosixPath(name).stem
-            pages = len(pdf)
-            for number in range(pages):
-                with closing(pdf[number]) as page:
-                    text = page.get_textpage().get_text_bounded()
-                blank += not text.strip()
-                yield Document(title, f"{name}#page={number + 1}", text)
+        with closing(pypdfium2.PdfDocument(data)) as pdf:
+            title = pdf.get_metadata_value("Title").strip()
+            return "" if _NO_TITLE.fullmatch(title) else title, len(pdf)
     except pypdfium2.PdfiumError as error:
         locked = error.err_code == pypdfium2.raw.FPDF_ERR_PASSWORD
         raise DocumentError(
             "needs a password; save a copy without one" if locked else "damaged, or not a PDF"
         ) from error
-    if blank == pages:
-        raise DocumentError("no page has text; a scan needs OCR first")
-    if blank:
-        log.warning("%s: no text on %d of %d pages; scans need OCR.", one_line(name), blank, pages)
+
+
+def _on_page(document: Document, page: Page) -> Document:
+    return document._replace(source=f"{document.source}#page={page.number}")
+
+
+def _blocks(document: Document, pages: Iterable[Page]) -> Iterator[Block]:
+    header: Row = ()  # of a table that the next page may continue
+    margins: set[str] = set()
+    for page in pages:
+        yield _on_page(document, page)
+        carried, header = header, ()
+        for block in _without_repeats(page, margins):
+            if isinstance(block, Table):
+                rows = _continued(block.rows, carried)
+                header, carried = rows[0], ()
+                yield table_text(rows)
+                continue
+            if isinstance(block, Heading) or len(block) > _MARGIN_CHARS:
+                header = carried = ()
+            yield block
+
+
+def _without_repeats(page: Page, margins: set[str]) -> Iterator[Heading | Table | str]:
+    """A running header or footer is kept only once. `margins` gathers the pages' outer lines."""
+    for position, block in enumerate(page.blocks):
+        is_outer = position in (0, len(page.blocks) - 1) and len(page.blocks) > 1
+        if is_outer and isinstance(block, str) and could_be_heading(block):
+            if block in margins:
+                continue
+            margins.add(block)
+        yield block
+
+
+def _continued(rows: list[list[str]], header: Row) -> list[Row]:
+    """The rows under the previous page's header, unless they have one of their own."""
+    if len(header) != len(rows[0]) or list(header) == rows[0] or not reads_as_names(header):
+        return [*rows]
+    has_digits = [any(map(_DIGIT.search, row)) for row in rows]
+    has_own = reads_as_names(rows[0]) and not has_digits[0] and any(has_digits)
+    return [*rows] if has_own else [header, *rows]

@@ -66,5 +66,12 @@ class WikipediaRetriever(_Retriever):
 
 def _node(hit: Hit) -> TextNode:
     """The id is the same in every search, so that fusion and evaluation can match nodes."""
-    metadata = {"title": hit.title, "source": hit.source}
-    return TextNode(id_=digest(hit.source, hit.text), text=hit.text, metadata=metadata)
+    text = hit.with_headings()
+    unshown = ["headings", "date", "priority"]
+    return TextNode(
+        id_=digest(hit.source, text),
+        text=text,
+        metadata=hit.metadata(),
+        excluded_llm_metadata_keys=unshown,
+        excluded_embed_metadata_keys=unshown,
+    )

@@ -1,0 +1,108 @@
+"""Prepare Office packages for anydoc.
+
+It would show hidden text and slides, read 10^6 as 106, run one slide into the next, and drop the
+rows that a filter hides.
+"""
+
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from lxml import etree
+
+from robust_rag.errors import DocumentError
+from robust_rag.retrieval.readers.decoding import SIZE_LIMIT
+from robust_rag.retrieval.text import ORDINAL_ENDINGS
+
+_XML_LIMIT = 4 * SIZE_LIMIT
+_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # an encrypted package, or Office 2003's format
+_PRESENTATION = "ppt/presentation.xml"
+# Word's way to say it, and then PowerPoint's.
+_IS_RAISED = etree.XPath("*/*[local-name()='vertAlign']/@*='superscript' or */@baseline > 0")
+_CAN_FOLD_ROWS = re.compile(rb"autoFilter|tablePart|outlineLevel=\"[1-9]")
+_HIDDEN_ROW = re.compile(rb'(<(?:\w+:)?row\b[^<>]*?) hidden="(?:1|true)"')
+_OFF = ("0", "false", "off")
+
+
+def word_package(file: BinaryIO) -> bytes:
+    parts = _parts(file, "docx")
+    for name in parts:
+        if name.startswith("word/") and name.count("/") == 1 and name.endswith(".xml"):
+            parts[name] = _with_plain_runs(parts[name])
+    return _zipped(parts)
+
+
+def workbook_package(file: BinaryIO) -> bytes:
+    parts = _parts(file, "xlsx")
+    for name, xml in parts.items():
+        if name.startswith("xl/worksheets/") and _CAN_FOLD_ROWS.search(xml):
+            parts[name] = _HIDDEN_ROW.sub(rb"\1", xml)
+    return _zipped(parts)
+
+
+def slide_packages(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    """Each slide that is shown, with its number, as a presentation of its own."""
+    parts = _parts(file, "pptx")
+    if _PRESENTATION not in parts:
+        raise DocumentError("damaged, or not a .pptx file")
+    presentation = _parse(parts.pop(_PRESENTATION))
+    links = _parse(parts["ppt/_rels/presentation.xml.rels"])
+    targets = {link.get("Id"): link.get("Target") for link in links}
+    for name in parts:
+        if name.startswith("ppt/slides/") and name.endswith(".xml"):
+            parts[name] = _with_plain_runs(parts[name])
+    shared = _zipped(parts)
+    for slides in presentation.findall("{*}sldIdLst"):
+        for number, slide in enumerate(list(slides), 1):
+            [link] = slide.xpath("@*[local-name()='id' and namespace-uri()]")
+            name = "ppt/" + targets[link].removeprefix("/ppt/")
+            if _parse(parts[name]).get("show") not in _OFF:
+                slides[:] = [slide]
+                yield number, _zipped({_PRESENTATION: etree.tostring(presentation)}, shared)
+
+
+def _parts(file: BinaryIO, kind: str) -> dict[str, bytes]:
+    """The package's XML. Pictures and films are left empty, as they hold no text."""
+    if file.read(len(_COMPOUND_FILE)) == _COMPOUND_FILE:
+        raise DocumentError(f"needs a password, or is of an older format; save a plain .{kind}")
+    try:
+        with zipfile.ZipFile(file) as package:
+            xml = [i for i in package.infolist() if i.filename.endswith((".xml", ".rels"))]
+            if sum(info.file_size for info in xml) > _XML_LIMIT:
+                raise DocumentError(f"over the limit of {_XML_LIMIT >> 20} MiB of XML; split it")
+            empty = dict.fromkeys(package.namelist(), b"")
+            return empty | {info.filename: package.read(info) for info in xml}
+    except zipfile.BadZipFile as error:
+        raise DocumentError(f"damaged, or not a .{kind} file") from error
+
+
+def _with_plain_runs(xml: bytes) -> bytes:
+    """Empty the hidden runs of text, and put "^" before the raised ones."""
+    root = _parse(xml)
+    was_raised = False
+    for run in root.iter("{*}r"):
+        texts = run.findall("{*}t")
+        hidden = run.find("{*}rPr/{*}vanish")
+        if hidden is not None and not any(value in _OFF for value in hidden.values()):
+            for text in texts:
+                text.text = ""
+        words = "".join(text.text or "" for text in texts).strip()
+        is_raised = bool(_IS_RAISED(run))
+        if is_raised and not was_raised and words and words not in ORDINAL_ENDINGS:
+            texts[0].text = f"^{texts[0].text or ''}"
+        was_raised = is_raised
+    return etree.tostring(root)
+
+
+def _parse(xml: bytes) -> etree._Element:
+    return etree.fromstring(xml, etree.XMLParser(resolve_entities=False, huge_tree=True))
+
+
+def _zipped(parts: dict[str, bytes], onto: bytes = b"") -> bytes:
+    buffer = io.BytesIO(onto)
+    with zipfile.ZipFile(buffer, "a") as package:
+        for name, content in parts.items():
+            package.writestr(name, content)
+    return buffer.getvalue()

@@ -1,0 +1,279 @@
+"""Headings and tables, in every format that has them."""
+
+import io
+import textwrap
+from datetime import date
+
+import docx
+import openpyxl
+import pptx
+import pytest
+from retrieval_fakes import pdf, read
+
+from robust_rag.retrieval.tables import table_text
+
+ALDER = " ".join(f"The first one passed trial {n} without any trouble." for n in range(30))
+BIRCH = "Its warranty lasts for five years from the day of delivery, in all of our shops."
+NAMES = ["Part", "Price", "Discount", "Stock"]
+ROWS = [[f"KT-{n}", f"{n}0", "" if n % 2 else f"{n}%", f"{n}5"] for n in range(1, 61)]
+
+
+def saved(document):
+    document.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def word_sections(bold=False):
+    document = docx.Document()
+    for heading, text in (("Alder", ALDER), ("Birch", BIRCH)):
+        if bold:
+            document.add_paragraph().add_run(heading).bold = True
+        else:
+            document.add_heading(heading, 2)
+        document.add_paragraph(text)
+    return saved(document)
+
+
+def slides(*contents):
+    deck = pptx.Presentation()
+    for title, text in contents:
+        slide = deck.slides.add_slide(deck.slide_layouts[1])
+        slide.shapes.title.text, slide.placeholders[1].text = title, text
+    return deck
+
+
+def lines(text, x=72, top=740, width=90):
+    return [(x, top - 14 * n, line) for n, line in enumerate(textwrap.wrap(text, width))]
+
+
+def pdf_sections():
+    first = [(72, 700, "Alder", 18), *lines(ALDER, top=670), (72, 380, "Birch", 18)]
+    return pdf(first, lines(BIRCH))  # the heading ends one page, and its text starts the next
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.md", f"## Alder\n{ALDER}\n## Birch\n{BIRCH}"),
+        ("a.md", f"**Alder**\n\n{ALDER}\n\n**Birch**\n\n{BIRCH}"),
+        ("a.rst", f"Alder\n=====\n\n{ALDER}\n\nBirch\n=====\n{BIRCH}"),
+        ("a.txt", f"Alder\n\n{ALDER}\n\nBirch\n\n{BIRCH}"),
+        ("a.html", f"<h2>Alder</h2><p>{ALDER}<h2><a>Birch</a><a>¶</a></h2><p>{BIRCH}"),
+        ("a.html", f"<table><tr><td><h2>Alder</h2>{ALDER}<td><p><b>Birch</b></p>{BIRCH}</table>"),
+        ("a.jsonl", f'{{"text": "## Alder\\n{ALDER}\\n\\n## Birch\\n{BIRCH}"}}'),
+        ("a.docx", word_sections()),
+        ("a.docx", word_sections(bold=True)),
+        ("a.pptx", saved(slides(("Alder", ALDER), ("Birch", BIRCH)))),
+        ("a.pdf", pdf_sections()),
+    ],
+    ids=lambda value: value if len(value) < 9 else "",
+)
+def test_a_passage_lies_in_one_section_and_names_it(name, content):
+    *alder, birch = read(name, content)
+    assert len(alder) > 1 and {passage.headings for passage in alder} == {("Alder",)}
+    assert not any("Birch" in passage.embedded for passage in alder)
+    assert birch.headings[-1] == "Birch" and birch.text.endswith(BIRCH)
+
+
+def test_a_heading_path_holds_the_open_headings_and_no_heading_is_lost():
+    markdown = "# Shop\n## Kettles\n### Care\nDescale.\n```\n# code\n```\n## Closed\n## Tea\nGreen."
+    assert [(p.headings, p.text) for p in read("a.md", markdown)] == [
+        (("Shop", "Kettles", "Care"), "Descale.\n```\n# code\n```"),
+        (("Shop", "Closed"), "Closed"),
+        (("Shop", "Tea"), "Green."),
+    ]
+
+
+def test_wrapped_markdown_is_cut_between_sentences():
+    assert all(p.text.endswith("trouble.") for p in read("a.md", textwrap.fill(ALDER, 72)))
+
+
+def delimited(delimiter):
+    return "\n".join(delimiter.join(row) for row in [NAMES, *ROWS])
+
+
+def html_table(header):
+    rows = [f"<{header}>".join(["<tr>", *NAMES]), *("<td>".join(["<tr>", *row]) for row in ROWS)]
+    return f"<table>{''.join(rows)}</table>"
+
+
+def filled(table):
+    for row, values in zip(table.rows, [NAMES, *ROWS], strict=True):
+        for cell, value in zip(row.cells, values, strict=True):
+            cell.text = value
+
+
+def word_table():
+    document = docx.Document()
+    filled(document.add_table(len(ROWS) + 1, len(NAMES)))
+    return saved(document)
+
+
+def slide_table():
+    deck = slides(("Prices", ""))
+    filled(deck.slides[0].shapes.add_table(len(ROWS) + 1, len(NAMES), 0, 0, 9000, 9000).table)
+    return saved(deck)
+
+
+def workbook(rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    return book
+
+
+def pdf_table():
+    def page(rows):
+        cells = ((x, y, text) for y, row in enumerate(rows) for x, text in enumerate(row) if text)
+        return [(72 + 110 * x, 700 - 18 * y, text) for x, y, text in cells]
+
+    return pdf(page([NAMES, *ROWS[:30]]), page(ROWS[30:]))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.md", delimited(" | ").replace("\n", "\n-|-|-|-\n", 1)),
+        ("a.md", html_table("th")),
+        ("a.html", html_table("th")),
+        ("a.html", html_table("td")),
+        ("a.html", html_table("th").replace("<td>", "<td><font>")),
+        ("a.html", html_table("th").replace("<td>", "</td><td><b>")),
+        ("a.csv", delimited(",")),
+        ("a.csv", "sep=;\r\nPrices, in euros;;;\r\n\r\n" + delimited(";")),
+        ("a.tsv", delimited("\t")),
+        ("a.docx", word_table()),
+        ("a.pptx", slide_table()),
+        ("a.xlsx", saved(workbook([["Prices"], [], NAMES, *ROWS[:9], [], *ROWS[9:]]))),
+        ("a.pdf", pdf_table()),
+    ],
+    ids=lambda value: value if len(value) < 9 else "",
+)
+def test_every_row_keeps_its_column_names_and_empty_cells_shift_nothing(name, content):
+    passages = read(name, content)
+    found = {line for passage in passages for line in passage.text.splitlines() if "KT-" in line}
+    assert len(passages) > 2 and len(found) == len(ROWS)
+    assert "Part: KT-59 | Price: 590 | Stock: 595" in found
+    assert "Part: KT-60 | Price: 600 | Discount: 60% | Stock: 605" in found
+
+
+@pytest.mark.parametrize(
+    ("rows", "text"),
+    [
+        ([["Name", "Ada"], ["Office", "Leeds"]], "Name | Ada\nOffice | Leeds"),
+        ([["KT-1", "red", "10"], ["KT-2", "", "20"]], "KT-1 | red | 10\nKT-2 |  | 20"),
+        (
+            [["Item", "Cost", ""], ["Part", "Net", "Tax"], ["A", "5", "1"]],
+            "Item Part: A | Cost Net: 5 | Tax: 1",
+        ),
+        (
+            [["Name", "Room", ""], ["Ann", "B", "x"], ["Bob", "C", ""]],
+            "Name: Ann | Room: B | x\nName: Bob | Room: C",
+        ),
+        ([["", "2024", "2025"], ["North", "5", "7"]], "North | 2024: 5 | 2025: 7"),
+        (
+            [["Shop", "Q1", "Q1"], ["Shop", "Jan", "Feb"], ["North", "5", "7"]],
+            "Shop: North | Q1 Jan: 5 | Q1 Feb: 7",
+        ),
+    ],
+)
+def test_only_column_names_are_taken_for_column_names(rows, text):
+    assert table_text(rows) == text
+
+
+def test_a_first_row_in_doubt_is_repeated_in_each_passage():
+    rows = "".join(f"<tr><td>Person {n}<td>Room {n}" for n in range(200))
+    passages = read("a.html", f"<table><tr><td>Name<td>Office{rows}</table>")
+    assert len(passages) > 2 and all(p.text.startswith("Name | Office\n") for p in passages)
+
+
+def test_a_comma_does_not_split_a_csv_file_of_one_column():
+    assert read("a.csv", "Note\nHello, you\nBye\nAgain")[0].text == "Note\nHello, you\nBye\nAgain"
+
+
+def test_a_merged_html_cell_belongs_to_each_row_that_it_covers():
+    html = "<table><tr><th>Shop<th>Boss<tr><td rowspan=2>North<td>Ann<tr><td>Bob</table>"
+    assert read("a.html", html)[0].text == "Shop: North | Boss: Ann\nShop: North | Boss: Bob"
+
+
+def test_a_workbook_has_its_number_formats_and_filtered_rows_but_no_hidden_sheet():
+    first = [["Part", "Discount", "From"], ["KT-1", 0.15, date(2025, 3, 4)], ["KT-2", 0.2]]
+    book = workbook([*first, [], ["Shop", "Boss", "Room"], ["North", "Ann", "B2"]])
+    book.active.title = "Offers"
+    book.active["B2"].number_format = "0%"
+    book.active.auto_filter.ref = "A1:C3"
+    book.active.row_dimensions[2].hidden = True
+    book.create_sheet("Staff").append(["Nobody yet."])
+    book.create_sheet("Old").append(["Hidden."])
+    book["Old"].sheet_state = "hidden"
+    offers, staff = read("a.xlsx", saved(book))
+
+    assert (offers.headings, staff.text) == (("Offers",), "Nobody yet.")
+    assert "Part: KT-1 | Discount: 15% | From: 2025-03-04\n" in offers.text
+    assert offers.text.endswith("Shop: North | Boss: Ann | Room: B2")
+
+
+def test_word_loses_hidden_text_and_keeps_exponents_apart():
+    document = docx.Document()
+    document.add_heading("Alder kettle", 0)
+    document.add_heading("Life", 1)
+    paragraph = document.add_paragraph("It boils 10", style="List Number")
+    paragraph.add_run("6").font.superscript = True
+    paragraph.add_run(" or not").font.hidden = True
+    paragraph.add_run(" times.")
+    assert (
+        read("a.docx", saved(document))[-1].embedded
+        == "Alder kettle > Life\n1. It boils 10^6 times."
+    )
+
+
+def test_each_shown_slide_stands_alone_with_its_number_and_notes():
+    deck = slides(("Alder", "Two years."), ("Draft", "Hidden."), ("", "Five years."))
+    deck.slides[0].notes_slide.notes_text_frame.text = "Smile."
+    deck.slides[1].element.set("show", "0")
+    assert [passage[1:4] for passage in read("a.pptx", saved(deck))] == [
+        ("a.pptx#slide=1", "- Two years.\n\nSmile.", ("Alder",)),
+        ("a.pptx#slide=3", "- Five years.", ()),
+    ]
+
+
+def test_a_pdf_keeps_an_identifiers_hyphen_at_a_lines_end_and_joins_a_word():
+    text = [
+        "For the pump on the second floor of the plant, order the spare part KT-",
+        "4471 from the depot. The technician will then check the whole instal-",
+        "lation and sign the report.",
+    ]
+    [passage] = read("a.pdf", pdf([(72, 700 - 14 * n, line) for n, line in enumerate(text)]))
+    assert "part KT-4471 from" in passage.text and "whole installation and" in passage.text
+
+
+def test_pdf_columns_that_are_drawn_row_by_row_are_read_one_after_the_other():
+    left = f"The kettle holds two litres of water, and boils it in three minutes. {BIRCH}"
+    right = f"The toaster takes four slices of bread, and browns them all evenly. {BIRCH}"
+    items = [*lines(left, x=60, width=42), *lines(right, x=320, width=42)]
+    [passage] = read("a.pdf", pdf(sorted(items, key=lambda item: -item[1])))
+    assert passage.text == f"{left}\n\n{right}"
+
+
+def test_a_filled_pdf_form_gives_its_values():
+    fields = [
+        "/FT /Tx /T (Employee) /V (Ada Quill)",
+        "/FT /Btn /T (c1) /TU (Approved) /V /Yes /AS /Yes /AP << /N << /Yes 5 0 R >> >>",
+        "/FT /Btn /T (Urgent) /V /Off /AS /Off /AP << /N << /Yes 5 0 R >> >>",
+    ]
+    widgets = " ".join(
+        f"<< /Type /Annot /Subtype /Widget /Rect [200 {y} 400 {y + 20}] {field} >>"
+        for y, field in zip((600, 500, 400), fields, strict=True)
+    )
+    text = "\n".join(p.text for p in read("a.pdf", pdf("Leave request.", annotations=widgets)))
+    assert "Ada Quill" in text and "Approved: Yes" in text and "Urgent" not in text
+
+
+def test_a_running_header_is_indexed_once():
+    pages = [[(72, 770, "Acme internal"), *lines(f"Trial {n}. {BIRCH}", top=600)] for n in range(3)]
+    assert " ".join(p.text for p in read("a.pdf", pdf(*pages))).count("Acme internal") == 1
+
+
+def test_a_long_pdf_is_read_to_its_last_page():
+    passages = read("a.pdf", pdf(*(f"This is sheet {n}." for n in range(1, 1002))))
+    assert passages[-1][1:3] == ("a.pdf#page=1001", "This is sheet 1001.")
