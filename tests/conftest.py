@@ -54,7 +54,7 @@ def recipe(tmp_path, monkeypatch):
     """A tiny model, which is taken to know every other question of a file."""
     for name, start in (("known", 0), ("unknown", 1), ("mistaken", 3)):
         monkeypatch.setattr(Prober, name, lambda _, records, i=start: iter(records[i::2]))
-    monkeypatch.setattr("robust_rag.train.runs.Encoder", lambda name: bag_of_words)
+    monkeypatch.setattr("robust_rag.train.runs.Encoder", lambda *_: bag_of_words)
     monkeypatch.setattr("robust_rag.train.closing.MAX_TOKENS", 4)
     tiny_model().save_pretrained(tmp_path / "model")
     tiny_tokenizer().save_pretrained(tmp_path / "model")

@@ -20,7 +20,7 @@ def letters(reply, answers):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    runs.Encoder = lambda name: bag_of_words
+    runs.Encoder = lambda *_: bag_of_words
     Team.__exit__ = lambda *_: None  # one group of processes serves all the runs
     for path in sorted(Path(sys.argv[1]).glob("recipe-*.json")):
         name = path.stem.removeprefix("recipe-")

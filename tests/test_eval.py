@@ -39,7 +39,7 @@ CASE = Case(Record(QUESTION, ("Paris",), ""), Scenario.CONTRADICTORY, ("It is Ni
 
 @pytest.fixture
 def arguments(recipe, tmp_path, monkeypatch):
-    monkeypatch.setattr(evaluation, "Encoder", lambda name: bag_of_words)
+    monkeypatch.setattr(evaluation, "Encoder", lambda *_: bag_of_words)
     store.save(tiny_adapter(tiny_model(), gate_open=True), "", tmp_path / "adapter")
     options = {"data": recipe.data[0], "model": recipe.model, "adapter": tmp_path / "adapter"}
     options |= {"out": tmp_path / "out", "n": 3, "max-tokens": 4, "timed": 2, "dtype": "float32"}
@@ -195,7 +195,7 @@ def test_two_processes_share_the_work_and_agree_with_one(arguments, tmp_path):
         "from robust_rag import cli\n"
         "from robust_rag.evaluate import evaluation, predictions, trial\n"
         "trial.AnswerExtractor = scripted.ScriptedExtractor\n"
-        "evaluation.Encoder = lambda name: tiny.bag_of_words\n"
+        "evaluation.Encoder = lambda *_: tiny.bag_of_words\n"
         "predict = predictions.Runner._predict\n"
         "def spy(*a): os.write(1, f\"<{os.environ['RANK']}>\".encode()); return predict(*a)\n"
         "predictions.Runner._predict = spy\n"

@@ -35,7 +35,7 @@ def run(
     paths = methods.locate(plan.methods)
     with Team(plan.device) as team, Journal(out / outputs.CACHE) as journal:
         lineup = methods.load(_bench(plan, team.device, server), plan.methods, paths)
-        encoder = Encoder(plan.embedder)
+        encoder = Encoder(plan.embedder, str(team.device))
         cases = team.from_first(lambda: _cases(plan, records, lineup, encoder, retriever))
 
         def mine(cases: Sequence[Case]) -> list[Case]:

@@ -94,7 +94,8 @@ def started(
         )
         identity = digest(asdict(Fingerprint.of(model.model)), str(model.model.dtype))
         (folder := (work or own) / identity[:16]).mkdir(parents=True, exist_ok=True)
-        yield Run(recipe, model, Encoder(recipe.embedder), index, records, folder)
+        encoder = Encoder(recipe.embedder, str(model.network.device))
+        yield Run(recipe, model, encoder, index, records, folder)
     if first:
         shutil.rmtree(own)
 
