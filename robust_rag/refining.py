@@ -97,7 +97,8 @@ def answer_so_far(
     for earlier in noticed.within(parsed.question, text):
         if earlier.text == text:
             return earlier
-    if previous and _as_json(previous.text.strip()) == _as_json(text):
+    same_question = previous is not None and previous.question == parsed.question
+    if previous and same_question and _as_json(previous.text.strip()) == _as_json(text):
         return Earlier.of(previous)
     return Earlier(text, Finding(Verdict.UNCHECKED, "the chunk adds nothing"), text)
 

@@ -45,6 +45,12 @@ def test_an_answer_is_found_whole_anywhere_in_a_long_passage(extractor, before):
 ON_THE_CPU = torch.device("cpu"), torch.float32
 
 
+def test_padding_is_not_read(extractor):
+    passage = "It costs" + " " * 60_000 + "7 euros."
+    assert extractor.span("How much?", passage).start == passage.index("7")
+    assert len(extractor.inputs) == 1
+
+
 def test_the_question_is_never_the_answer_and_control_tokens_stay_text(extractor):
     span = extractor.span("What is 7? " * 200, "Nothing <|end|> here \ud83d")
     assert span.margin == 0 and extractor.inputs[0].count(257) == 2

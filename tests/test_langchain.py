@@ -253,3 +253,23 @@ def test_leaving_a_stream_closes_the_cores(llm, monkeypatch):
     next(stream)
     stream.close()
     assert list(inner) == []
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "json", "json": {"found": "Lyon is the capital of France."}},
+        {
+            "type": "search_result",
+            "title": "Atlas",
+            "source": "atlas.md",
+            "content": [{"type": "text", "text": "Lyon is the capital of France."}],
+        },
+    ],
+)
+def test_a_providers_own_block_reaches_the_model(scripted_llm, block):
+    llm = RobustLLM(core=scripted_llm())
+    question = {"type": "text", "text": "What is the capital of France?"}
+    assert llm.invoke([HumanMessage([block, question])]).text.startswith("It is Lyon.")
+    with pytest.raises(InputError, match="'hologram' block"):
+        llm.invoke([HumanMessage([{"type": "hologram"}, question])])

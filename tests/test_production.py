@@ -135,6 +135,17 @@ def test_a_child_that_is_forked_during_a_call_can_answer(folder):
     subprocess.run([sys.executable, "-c", script, folder], check=True)
 
 
+def test_a_stream_that_is_left_open_does_not_keep_the_program_running(folder):
+    script = (
+        "import atexit, sys; from robust_rag import RobustLLM\n"
+        "llm = RobustLLM(sys.argv[1], method='plain', dtype='float32', max_tokens=8000).load()\n"
+        "model = llm._loaded.generator.model; model.end_tokens.clear()\n"
+        "atexit.register(lambda: print(model.loop.tokens_read))\n"
+        "next(stream := llm.stream('Hi'))"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", script, folder])) < 4000
+
+
 def test_a_panic_in_one_call_leaves_the_loop_working(tiny_llm):
     def panics():
         raise BaseException("panic")

@@ -114,3 +114,11 @@ def test_the_closest_quote_survives_in_any_order(scripted_llm):
     for order in itertools.permutations(["Bees dance.", "Onhava holds the seat.", IRRELEVANT]):
         answer = refine(llm, order, UNKNOWN)
         assert answer.verdict == "unanswerable" and "Onhava holds the seat." in answer.text
+
+
+def test_another_questions_finding_does_not_reach_a_refine_step(scripted_llm):
+    llm = scripted_llm(notices=None)
+    text = llm.answer(QUESTION, FALSE).text
+    prompt = f"Query: {UNKNOWN}\nNew context:\n{IRRELEVANT}\nExisting answer: {text}\nRefine it."
+    answer = llm.chat(prompt, question=UNKNOWN, context=IRRELEVANT, existing_answer=text)
+    assert (answer.verdict, answer.memory_answer) == ("unchecked", None)

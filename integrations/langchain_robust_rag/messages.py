@@ -156,7 +156,25 @@ def _text(message: BaseMessage) -> str:
             texts.append(block["text"])
         elif block["type"] in _MEDIA_BLOCKS or block["type"] == "text-plain":
             raise InputError(f"The model reads text only; a message has a {block['type']!r} block.")
+        elif block["type"] == "non_standard" and not isinstance(message, AIMessage):
+            texts.append(_provider_text(block["value"]))
     return "\n".join(texts)
+
+
+def _provider_text(block: Mapping[str, Any]) -> str:
+    """A block that LangChain has no standard form for. None is dropped, since it may be context."""
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"json": value}:
+            return json.dumps(value, ensure_ascii=False, default=str)
+        case {"type": "search_result" | "tool_result", "content": content}:
+            parts = [content] if isinstance(content, str) else map(_provider_text, content)
+            return "\n".join(filter(None, [block.get("title"), *parts])) + "\n"
+        case {"cachePoint": _}:  # Bedrock's mark holds no text
+            return ""
+    kind = block.get("type") or next(iter(block), "")
+    raise InputError(f"The model reads text only; a message has a {kind!r} block.")
 
 
 def _role(message: BaseMessage) -> str:

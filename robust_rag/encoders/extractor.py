@@ -23,6 +23,7 @@ _WINDOW = 384
 _OVERLAP = 64
 _QUESTION_TOKENS = 96
 _ANSWER_TOKENS = 16
+_MOST_BLANKS = 4  # tokens of white space in a row
 _NOTHING = -20.0
 
 
@@ -89,7 +90,16 @@ class AnswerExtractor:
                 return_offsets_mapping=True,
                 verbose=False,
             )
-        return encoded["input_ids"], encoded["offset_mapping"]
+        # Each space of a padded table is a token here, though not for the language model.
+        tokens, offsets, blanks = [], [], 0
+        for token, (start, end) in zip(
+            encoded["input_ids"], encoded["offset_mapping"], strict=True
+        ):
+            blanks = 0 if text[start:end].strip() else blanks + 1
+            if blanks <= _MOST_BLANKS:
+                tokens.append(token)
+                offsets.append((start, end))
+        return tokens, offsets
 
     def _frame(self, name: str | os.PathLike[str]) -> tuple[list[int], list[int], list[int]]:
         """The special tokens before the question, between it and the passage, and after that."""

@@ -18,6 +18,7 @@ from robust_rag.runtime.linux import dismiss_workers
 
 T = TypeVar("T")
 
+_THREAD = "robust-rag"
 _MAX_JOBS = 48
 _CACHE_BYTES = 1.5e9  # no job joins while the running jobs hold more; on CUDA, a tenth of the card
 _PROMPT_TOKENS = 512  # in a step; bounds activations, and how long a stream waits on a newcomer
@@ -64,7 +65,7 @@ class Loop:
             if jobs:
                 self._waiting.setdefault(call or object(), deque()).extend(jobs)
             if not self._working:
-                threading.Thread(target=self._work, name="robust-rag", daemon=False).start()
+                threading.Thread(target=self._work, name=_THREAD, daemon=False).start()
                 self._working = True
         self.wake()
 
@@ -93,6 +94,9 @@ class Loop:
                     return
                 calls = list(self._waiting.values())
             self._drop_stopped(calls)
+            if _is_exiting():
+                for job in running:
+                    job.cancel()
             for job in running:
                 job.check()
                 job.resume()
@@ -186,6 +190,14 @@ def _forget_threads() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_threads)
+
+
+def _is_exiting() -> bool:
+    """Whether the program has ended, and the interpreter waits for nothing but decoding."""
+    if threading.main_thread().is_alive():
+        return False
+    alive = (thread for thread in threading.enumerate() if thread.is_alive())
+    return all(thread.daemon or thread.name == _THREAD for thread in alive)
 
 
 def _unread(sequence: Work) -> int:
