@@ -122,12 +122,13 @@ def workbook(rows):
     return book
 
 
-def pdf_table():
-    def page(rows):
-        cells = ((x, y, text) for y, row in enumerate(rows) for x, text in enumerate(row) if text)
-        return [(72 + 110 * x, 700 - 18 * y, text) for x, y, text in cells]
+def table_page(rows):
+    cells = ((x, y, text) for y, row in enumerate(rows) for x, text in enumerate(row) if text)
+    return [(72 + 110 * x, 700 - 18 * y, text) for x, y, text in cells]
 
-    return pdf(page([NAMES, *ROWS[:30]]), page(ROWS[30:]))
+
+def pdf_table():
+    return pdf(table_page([NAMES, *ROWS[:30]]), table_page(ROWS[30:]))
 
 
 @pytest.mark.parametrize(
@@ -179,6 +180,84 @@ def test_every_row_keeps_its_column_names_and_empty_cells_shift_nothing(name, co
 )
 def test_only_column_names_are_taken_for_column_names(rows, text):
     assert table_text(rows) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "text"),
+    [
+        ("a.csv", ",Colour\nKettle,red\nPot,blue", "| Colour\nKettle | red\nPot | blue"),
+        ("a.csv", "Shop,2025-01,2025-02\nNorth,5,7", "Shop: North | 2025-01: 5 | 2025-02: 7"),
+        ("a.csv", "Name\nSmith, Ann\nLee, Bob", "Name\nSmith, Ann\nLee, Bob"),
+        (
+            "a.tsv",
+            'Part\tNote\nA\t"Big\nB\t5" pipe',
+            'Part: A | Note: "Big\nPart: B | Note: 5" pipe',
+        ),
+        ("a.tsv", 'Part\tNote\nA\t"Big\n5"" pipe"', 'Part: A | Note: Big 5" pipe'),
+        (
+            "a.md",
+            "| | | Colour |\n|-|-|-|\n|Kettle|steel|red|\n|Pot|iron|blue|",
+            "Kettle | steel | Colour: red\nPot | iron | Colour: blue",
+        ),
+        ("a.md", "- | Part | Price |\n  |-|-|\n  | A | 5 |", "Part: A | Price: 5"),
+        (
+            "a.html",
+            "<table><tr><th>Part<th>Price<th>Stock<tr><th colspan=3>Kettles<tr><td>A<td>5<td>6"
+            "<tr><th colspan=3>Pots<tr><td>B<td>7<td>8",
+            "Kettles\nPart: A | Price: 5 | Stock: 6\nPots\nPart: B | Price: 7 | Stock: 8",
+        ),
+        (
+            "a.html",
+            "<table><tr><th>Name<td>Ada<th>Office<td>Leeds<tr><th>Phone:<td>12<th>Boss<td>Bob",
+            "Name: Ada | Office: Leeds\nPhone: 12 | Boss: Bob",
+        ),
+    ],
+)
+def test_no_cell_is_put_under_a_wrong_name(name, content, text):
+    assert [passage.text for passage in read(name, content)] == [text]
+
+
+@pytest.mark.parametrize("above", [[], [["Di", "IT", "A1", "away"], ["Ed", "HR", "", ""]]])
+def test_an_empty_row_in_a_sheet_does_not_make_the_next_row_a_header(above):
+    rows = [["Name", "Team", "Room", "Note"], *above, [], ["Ann", "IT", "B2"], ["Bob", "HR", "C3"]]
+    [passage] = read("a.xlsx", saved(workbook(rows)))
+    assert "Name: Ann | Team: IT | Room: B2\nName: Bob | Team: HR | Room: C3" in passage.text
+
+
+@pytest.mark.parametrize(
+    ("rows", "text"),
+    [
+        ([["Shop", "Boss", "Staff"], ["North", "Cy", 5]], "Shop: North | Boss: Cy | Staff: 5"),
+        ([["Shop", "Boss"], ["North", "Cy"]], "Shop | Boss\nNorth | Cy"),
+    ],
+)
+def test_a_second_table_on_a_sheet_is_known_by_its_numbers_or_its_width(rows, text):
+    book = workbook([["Name", "Team", "Room"], ["Ann", "IT", "B2"], [], *rows])
+    assert read("a.xlsx", saved(book))[0].text.endswith(f"Room: B2\n\n{text}")
+
+
+def test_a_pdf_table_of_words_does_not_continue_one_of_numbers():
+    staff = [["Name", "Team", "City"], *([name, "Sales", "York"] for name in ("Ann", "Bob", "Cy"))]
+    prices = [["Part", "Price", "Stock"], *([f"KT-{n}", "10", "5"] for n in range(3))]
+    passages = read("a.pdf", pdf(table_page(prices), table_page(staff)))
+    assert passages[-1].text.startswith("Name: Ann | Team: Sales | City: York")
+
+
+def test_a_markdown_heading_keeps_angle_brackets_that_are_not_html():
+    assert read("a.md", "## <b>List<String></b>\nText.")[0].headings == ("List<String>",)
+
+
+def test_a_style_for_browsers_without_scripts_hides_nothing():
+    html = "<noscript><style>.page{display:none}</style></noscript><div class=page>Hello.</div>"
+    assert [passage.text for passage in read("a.html", html)] == ["Hello."]
+
+
+def test_word_keeps_a_non_breaking_hyphen():
+    document = docx.Document()
+    run = document.add_paragraph().add_run("Order KT")
+    run.element.append(docx.oxml.OxmlElement("w:noBreakHyphen"))
+    run.add_text("4471.")
+    assert read("a.docx", saved(document))[0].text == "Order KT-4471."
 
 
 def test_a_first_row_in_doubt_is_repeated_in_each_passage():
@@ -272,6 +351,14 @@ def test_a_filled_pdf_form_gives_its_values():
 def test_a_running_header_is_indexed_once():
     pages = [[(72, 770, "Acme internal"), *lines(f"Trial {n}. {BIRCH}", top=600)] for n in range(3)]
     assert " ".join(p.text for p in read("a.pdf", pdf(*pages))).count("Acme internal") == 1
+
+
+def test_a_last_line_that_two_pages_share_is_not_taken_for_a_footer():
+    pages = [
+        [(72, 700, name, 18), (72, 660, BIRCH), (72, 600, "Not dishwasher safe")]
+        for name in ("Alder", "Birch")
+    ]
+    assert [p.text for p in read("a.pdf", pdf(*pages))] == [f"{BIRCH}\n\nNot dishwasher safe"] * 2
 
 
 def test_a_long_pdf_is_read_to_its_last_page():

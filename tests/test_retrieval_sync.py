@@ -1,5 +1,6 @@
 """The index holds what the folder holds, and loses nothing that was not named."""
 
+import errno
 import json
 import os
 import random
@@ -76,6 +77,34 @@ def test_a_share_that_was_mounted_inside_a_named_folder_keeps_its_passages(monke
     assert (build().removed, texts()) == (0, "ABXY")
     build(write(Path("docs"), {"share/x.txt": "X."}))
     assert texts() == "ABX"
+
+
+@pytest.mark.parametrize(
+    ("first", "then"), [("docs/sub", "docs"), ("docs", ["docs", "docs/sub"])], ids=["before", "now"]
+)
+def test_an_empty_sub_folder_that_is_named_by_itself_keeps_its_passages(docs, first, then):
+    build(first)
+    (docs / "sub/b.txt").unlink()
+    assert (build(then).removed, texts()) == (0, "AB")
+
+
+def test_a_sub_folder_that_was_emptied_loses_its_passages(docs):
+    build()
+    (docs / "sub/b.txt").unlink()
+    assert (build().removed, texts()) == (1, "A")
+
+
+def test_a_folder_that_cannot_be_listed_keeps_its_passages(docs, monkeypatch, caplog):
+    def iterdir(path, listing=Path.iterdir):
+        if path.name == "sub":
+            raise OSError(errno.EIO, "Input/output error")
+        return listing(path)
+
+    build(write(docs, {"c.txt": "C."}))
+    (docs / "c.txt").unlink()
+    monkeypatch.setattr(Path, "iterdir", iterdir)
+    assert (build().skipped, texts()) == ({"docs/sub": "Input/output error"}, "AB")
+    assert f"missing from {docs.resolve() / 'sub'}: 1" in caplog.text
 
 
 def test_a_copy_of_one_file_does_not_make_a_missing_folder_a_moved_one(docs):
@@ -164,6 +193,33 @@ def test_format_1_opens_whole_and_is_brought_in_line_with_a_named_folder(docs, p
     assert (report.updated, report.removed, texts(out)) == (2, 1, "BDXY")
     assert folder.read_config(out).format_version == 2
     assert (build(out=out).unchanged, build("share", out).updated) == (2, 2)
+
+
+def test_format_1_keeps_an_empty_sub_folder_since_it_may_be_a_share(docs, caplog):
+    build(write(docs, {"share/x.txt": "X.", "share/deep/y.txt": "Y."}))
+    as_format_1(Path("index"))
+    shutil.rmtree(docs / "sub")
+    move("docs/share", "offline")
+    (docs / "share").mkdir()
+    assert (build().removed, build(prune=True).removed, texts()) == (1, 0, "AXY")
+    assert f"missing from {docs.resolve() / 'share'}: 2" in caplog.text
+    build(write(docs, {"share/x.txt": "X."}))
+    assert texts() == "AX"
+
+
+def test_reading_a_format_1_file_again_does_not_make_its_offline_copy_a_moved_file(docs):
+    build([write(docs, {"x.txt": "X.", "y.txt": "Y."}), write(Path("share"), {"z.txt": "Z."})])
+    as_format_1(Path("index"))
+    shutil.rmtree("share")
+    assert (build().removed, texts()) == (0, "ABXXYYZ")
+
+
+def test_format_1_that_moved_alone_replaces_a_file_that_stood_beside_it():
+    build(write(Path(), {"a.txt": "A."}) / "a.txt")
+    as_format_1(Path("index"))
+    out = move("index", "far/index")
+    build(write(Path(), {"a.txt": "B."}) / "a.txt", out)
+    assert texts(out) == "B"
 
 
 class Project:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from robust_rag.errors import InputError
 from robust_rag.retrieval.folder import is_index
+from robust_rag.retrieval.locations import real_path
 from robust_rag.retrieval.readers import READERS
 from robust_rag.retrieval.text import one_line
 
@@ -31,6 +32,8 @@ class Found:
     """The real paths of what was named."""
     skipped: dict[str, str] = field(default_factory=dict)
     """Each path that is left out, with the reason. A folder stands for all that it holds."""
+    unreachable: set[Path] = field(default_factory=set)
+    """The real paths of what could not be listed or examined, so its contents are unknown."""
 
 
 def discover(
@@ -83,6 +86,7 @@ def _walk(top: Path, named: set[Path], index: Path, found: Found) -> None:
                 found.skipped[name] = OTHER_TYPE
         except OSError as error:
             found.skipped[name] = str(error.strerror)
+            found.unreachable.add(real_path(path))
 
 
 def _take(path: Path, root: Path, found: Found) -> None:

@@ -14,6 +14,9 @@ from robust_rag.retrieval.folder import Config, IndexedFile, data_folder, read_f
 from robust_rag.retrieval.locations import decode, describe_root, encode, is_gone, real_path
 from robust_rag.retrieval.passages import Passages
 
+READER_VERSION = 1
+"""Marks a file's record as one from format 1, until the file is read again."""
+
 _PLACE_IN_FILE = re.compile(r"#page=\d+$|:\d+$")
 
 
@@ -36,7 +39,8 @@ def _migrated(file: _File, source: str, folder: Path) -> IndexedFile:
     if named.name != path.name:  # a JSON line or a dump may give a source of its own
         named = path
     root = describe_root(real_path(path.parent), folder)
-    if is_gone(path.parent):  # if the index has moved alone, the source still leads to the file
+    # If the index has moved alone, the source still leads to the file.
+    if is_gone(path.parent) or (is_gone(path) and not is_gone(named)):
         root = root.model_copy(update={"absolute": encode(real_path(named.parent))})
     return IndexedFile(
         root=root,
@@ -44,5 +48,5 @@ def _migrated(file: _File, source: str, folder: Path) -> IndexedFile:
         source=encode(named),
         sha256=file.sha256,
         passages=file.passages,
-        reader_version=1,
+        reader_version=READER_VERSION,
     )

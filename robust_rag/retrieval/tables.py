@@ -12,7 +12,7 @@ Row: TypeAlias = Sequence[str]
 """A merged cell's text is given at every position that it covers."""
 
 _NUMBER = re.compile(r"[-+−(]?[$€£¥]? ?\d[\d .,'/:-]*[%$€£)]?")
-_YEAR = re.compile(r"(?:19|20)\d\d")
+_PERIOD = re.compile(r"(?:19|20)\d\d(?:[-/]\d\d)?")  # 2025, 2025-01, 2024/25
 _GROUP_CHARS = 300  # rows without column names are grouped in paragraphs that a passage holds whole
 
 
@@ -26,7 +26,8 @@ def table_text(rows: Iterable[Row], *, header_rows: int = 0, expect_header: bool
             doubt. Elsewhere they may be fields with their values.
     """
     table = [[single_spaced(cell) for cell in row] for row in rows]
-    start = header_position(table)
+    has_empty_corner = header_rows > 0 and any(table[0]) and not table[0][0]
+    start = 0 if has_empty_corner else header_position(table)
     captions = [_joined(dict.fromkeys(filter(None, row))) for row in table[:start] if any(row)]
     body = [row for row in table[start:] if any(row)]
     count = header_rows - start
@@ -43,20 +44,23 @@ def table_text(rows: Iterable[Row], *, header_rows: int = 0, expect_header: bool
 
 
 def sheet_tables(rows: Iterable[Row]) -> list[list[Row]]:
-    """The tables on a sheet. After an empty row, one starts only with a new kind of row."""
+    """The tables on a sheet. After an empty row, one starts only with a new row of names."""
     tables: list[list[Row]] = []
-    patterns: set[tuple[str, ...]] = set()
+    kinds: dict[int, set[str]] = {}  # of the data in each column of the last table
     for is_filled, group in groupby(rows, key=any):
         if not is_filled:
             continue
         block = list(group)
         first, *below = block[header_position(block) :]
-        if not tables or (below and reads_as_names(first) and _pattern(first) not in patterns):
+        if not tables or (below and reads_as_names(first) and _is_new_table(first, below, kinds)):
             tables.append(block)
-            patterns = set(map(_pattern, below))
+            kinds, data = {column: set() for column, cell in enumerate(first) if cell}, below
         else:
             tables[-1] += block
-            patterns.update(map(_pattern, block))
+            data = block
+        for column, found in _kinds(data).items():
+            if column in kinds or any(found):
+                kinds.setdefault(column, set()).update(found)
     return tables
 
 
@@ -68,13 +72,15 @@ def header_position(rows: Sequence[Row]) -> int:
     for position, row in enumerate(rows):
         if widths[position] >= min(least, 2) and sum(map(bool, row)) >= least:
             return position
+        if widest == len(row) == 2 and row[1] and not row[0]:  # the corner is left empty
+            return position
     return 0
 
 
 def reads_as_names(row: Row) -> bool:
-    """Years may name columns, but other numbers are data."""
+    """Years and months may name columns, but other numbers are data."""
     names = [cell for cell in row if cell]
-    has_data = any(_NUMBER.fullmatch(name) and not _YEAR.fullmatch(name) for name in names)
+    has_data = any(_NUMBER.fullmatch(name) and not _PERIOD.fullmatch(name) for name in names)
     has_prose = any(len(name) > NAME_CHARS or name.endswith(":") for name in names)
     return len(names) > 1 and not has_data and not has_prose
 
@@ -95,6 +101,27 @@ def _is_grouped_header(groups: Row, names: Row, first: Row) -> bool:
     has_spans = any(cell in ("", left) for left, cell in pairwise(groups))
     is_unlike_data = "number" in _pattern(first) and _pattern(names) != _pattern(first)
     return has_spans and all(names[1:]) and reads_as_names(names) and is_unlike_data
+
+
+def _is_new_table(first: Row, below: Sequence[Row], above: dict[int, set[str]]) -> bool:
+    """Whether these rows differ from the table above in their columns, or in holding numbers."""
+    for column, under in _kinds(below).items():
+        known = above.get(column, set())
+        if column >= len(first) or not first[column]:
+            if known and "" not in known and not any(under):  # a narrower table
+                return True
+            continue
+        was_numbers = known - {""} == {"number"}
+        turns_to_numbers = known - {""} == {"text"} and under - {""} == {"number"}
+        if column not in above or was_numbers or turns_to_numbers:
+            return True
+    return False
+
+
+def _kinds(rows: Iterable[Row]) -> dict[int, set[str]]:
+    """What the cells of each column are: "number", "text", or "" for empty."""
+    columns = zip_longest(*set(map(_pattern, rows)), fillvalue="")
+    return dict(enumerate(map(set, columns)))
 
 
 def _pattern(row: Row) -> tuple[str, ...]:

@@ -38,6 +38,8 @@ def _styles(page: Element) -> dict[Element, dict[str, str]]:
     """The `display` and `visibility` that win the cascade, for each element that is given one."""
     declared = []
     for sheet in page.iter("style"):
+        if next(sheet.iterancestors("noscript", "template"), None) is not None:
+            continue  # a browser does not apply it to the page
         rules = tinycss2.parse_stylesheet(sheet.text or "")
         is_conditional = sheet.get("media", "all").strip().lower() not in ("", "all", "screen")
         for selector, declarations in _rules(rules, is_conditional):

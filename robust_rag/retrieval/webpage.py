@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Iterator, Mapping
-from itertools import takewhile
+from itertools import starmap, takewhile
 
 import lxml.html
 from inscriptis.css_profiles import CSS_PROFILES
@@ -132,14 +132,29 @@ def _write_rows(table: HtmlElement) -> None:
     rows = list(table.iter("tr"))
     is_layout = next(table.iter(*_HEADINGS, "pre"), None) is not None and not table.xpath(".//th")
     if not is_layout and any(len(row.xpath("td|th")) > 1 for row in rows):
-        in_header = (not row.xpath("td") or row.getparent().tag == "thead" for row in rows)
-        header_rows = len(list(takewhile(bool, in_header)))
-        text = table_text(_grid(rows), header_rows=header_rows)
+        text = _rows_text(rows)
         for cell in table.xpath(".//tr/td|.//tr/th"):
             cell.clear(keep_tail=True)
         etree.SubElement(table, "pre").text = text
     for element in list(table.iter("table", "tr", "td", "th")):
         element.tag = "div"
+
+
+def _rows_text(rows: list[HtmlElement]) -> str:
+    cells = [row.xpath("td|th") for row in rows]
+    if all([cell.tag for cell in row] == ["th", "td"] * (len(row) // 2) for row in cells):
+        fields = (zip(row[::2], row[1::2], strict=True) for row in cells)  # names beside values
+        return "\n".join(" | ".join(starmap(_field, row)) for row in fields)
+    grid = _grid(rows)
+    in_header = (not row.xpath("td") or row.getparent().tag == "thead" for row in rows)
+    header_rows = len(list(takewhile(bool, in_header)))
+    while header_rows > 1 and len(set(grid[header_rows - 1])) == 1:
+        header_rows -= 1  # it names the first group of rows, and no column
+    return table_text(grid, header_rows=header_rows)
+
+
+def _field(name: HtmlElement, value: HtmlElement) -> str:
+    return ": ".join(filter(None, [_text(name).removesuffix(":"), _text(value)]))
 
 
 def _grid(rows: list[HtmlElement]) -> list[list[str]]:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import PurePosixPath
@@ -34,6 +34,9 @@ def read_delimited(file: BinaryIO, name: str) -> Iterator[Document]:
 
 def _evenness(text: str, delimiter: str) -> int:
     """How many of the first rows have the same number of cells, or 0 for a single column."""
+    first_line = text.lstrip().partition("\n")[0]
+    if delimiter == "," and "," not in first_line and text.count(",") == text.count(", "):
+        return 0  # one column of prose, or of names such as "Smith, Ann"
     rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     widths = Counter(len(row) for row in islice(rows, _SAMPLE_ROWS) if row)
     single = widths.pop(1, 0)
@@ -44,7 +47,12 @@ def _evenness(text: str, delimiter: str) -> int:
 def _rows(text: str, delimiter: str) -> dict[int, list[str]]:
     """Each row by the line that it starts on."""
     # A quote that is never closed swallows the rest of the file, and this last row with it.
-    reader = csv.reader(io.StringIO(f"{text}\n\0"), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(
+        io.StringIO(f"{text}\n\0"),
+        delimiter=delimiter,
+        skipinitialspace=True,
+        quotechar=None if delimiter == "\t" and _has_stray_quotes(text) else '"',
+    )
     rows, line = {}, 1
     for cells in reader:
         rows[line] = [cell.strip() for cell in cells]
@@ -53,6 +61,15 @@ def _rows(text: str, delimiter: str) -> dict[int, list[str]]:
     if last != ["\0"]:
         raise DocumentError(f"line {line} opens a double quote that is never closed")
     return rows
+
+
+def _has_stray_quotes(text: str) -> bool:
+    """Excel quotes the cells of a TSV file, but most programs write a quote as it is."""
+    try:
+        deque(csv.reader(io.StringIO(text), delimiter="\t", strict=True), maxlen=0)
+    except csv.Error:
+        return True
+    return False
 
 
 def _check_widths(rows: dict[int, list[str]], delimiter: str) -> None:

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 
 import yaml
+from lxml.html.defs import tags as html_tags
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
@@ -37,6 +38,8 @@ _CONTINUED = "\0"
 _WRAPPED_CHARS = 60  # a shorter line was ended on purpose
 _MDX_INDENT = re.compile(r"^ {4,}(?=#{2,6} |\|)", re.MULTILINE)
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
+_LIST_MARKER = re.compile(r"^[> \t]*(?:[-*+]|\d+[.)]) ")
+_BARE_TAG = re.compile(r"<(\w+)>")
 
 _BLOCKS = MarkdownIt("commonmark").enable("table").disable("inline")
 _MDX_BLOCKS = MarkdownIt("commonmark").enable("table").disable(["inline", "code", "html_block"])
@@ -74,7 +77,8 @@ def _blocks(text: str, *, mdx: bool) -> Iterator[Block]:
         if token.type == "heading_open" and token.level == 0:
             blocks = [Heading(int(token.tag[1]), _plain(tokens[position + 1].content))]
         elif token.type == "table_open":
-            rows = map(_cells, [lines[start], *lines[start + 2 : end]])
+            header = _LIST_MARKER.sub("", lines[start]) if token.level else lines[start]
+            rows = map(_cells, [header, *lines[start + 2 : end]])
             blocks = [table_text(rows, header_rows=1)]
         elif token.type == "html_block" and _is_whole_table(token.content):
             _, blocks = title_and_blocks(token.content)
@@ -126,8 +130,14 @@ def _bold_heading(paragraph: Token) -> str | None:
 
 def _plain(markup: str) -> str:
     [inline] = _INLINE.parseInline(markup.replace("\n", " "))
-    words = (token for token in inline.children or () if token.type in ("text", "code_inline"))
-    return "".join(token.content for token in words).strip()
+    return "".join(token.content for token in inline.children or () if _is_text(token)).strip()
+
+
+def _is_text(token: Token) -> bool:
+    """Markdown takes the end of "List<String>" for HTML."""
+    if token.type == "html_inline" and (tag := _BARE_TAG.fullmatch(token.content)):
+        return tag[1].lower() not in html_tags
+    return token.type in ("text", "code_inline")
 
 
 def _front_matter(text: str, name: str) -> tuple[dict[str, Any], str]:

@@ -1,7 +1,7 @@
 """Prepare Office packages for anydoc.
 
-It would show hidden text and slides, read 10^6 as 106, run one slide into the next, and drop the
-rows that a filter hides.
+It would show hidden text and slides, read 10^6 as 106, run one slide into the next, and drop
+non-breaking hyphens and the rows that a filter hides.
 """
 
 import io
@@ -79,10 +79,12 @@ def _parts(file: BinaryIO, kind: str) -> dict[str, bytes]:
 
 
 def _with_plain_runs(xml: bytes) -> bytes:
-    """Empty the hidden runs of text, and put "^" before the raised ones."""
+    """Spell out hyphens, empty the hidden runs of text, and put "^" before the raised ones."""
     root = _parse(xml)
     was_raised = False
     for run in root.iter("{*}r"):
+        for hyphen in run.findall("{*}noBreakHyphen"):
+            hyphen.tag, hyphen.text = etree.QName(etree.QName(run).namespace, "t").text, "-"
         texts = run.findall("{*}t")
         hidden = run.find("{*}rPr/{*}vanish")
         if hidden is not None and not any(value in _OFF for value in hidden.values()):

@@ -68,37 +68,40 @@ def _on_page(document: Document, page: Page) -> Document:
 
 
 def _blocks(document: Document, pages: Iterable[Page]) -> Iterator[Block]:
-    header: Row = ()  # of a table that the next page may continue
+    table: list[Row] = []  # one that the next page may continue
     margins: set[str] = set()
     for page in pages:
         yield _on_page(document, page)
-        carried, header = header, ()
+        carried, table = table, []
         for block in _without_repeats(page, margins):
             if isinstance(block, Table):
-                rows = _continued(block.rows, carried)
-                header, carried = rows[0], ()
-                yield table_text(rows)
+                table, carried = _continued(block.rows, carried), []
+                yield table_text(table)
                 continue
             if isinstance(block, Heading) or len(block) > _MARGIN_CHARS:
-                header = carried = ()
+                table, carried = [], []
             yield block
 
 
 def _without_repeats(page: Page, margins: set[str]) -> Iterator[Heading | Table | str]:
-    """A running header or footer is kept only once. `margins` gathers the pages' outer lines."""
-    for position, block in enumerate(page.blocks):
-        is_outer = position in (0, len(page.blocks) - 1) and len(page.blocks) > 1
-        if is_outer and isinstance(block, str) and could_be_heading(block):
+    """A running header or footer is kept only once. `margins` gathers those seen so far."""
+    for block in page.blocks:
+        if isinstance(block, str) and block in page.margin_lines and could_be_heading(block):
             if block in margins:
                 continue
             margins.add(block)
         yield block
 
 
-def _continued(rows: list[list[str]], header: Row) -> list[Row]:
-    """The rows under the previous page's header, unless they have one of their own."""
+def _continued(rows: list[list[str]], previous: list[Row]) -> list[Row]:
+    """The rows under the header of the previous page's table, unless they have their own."""
+    header, *data = previous or [()]
     if len(header) != len(rows[0]) or list(header) == rows[0] or not reads_as_names(header):
         return [*rows]
-    has_digits = [any(map(_DIGIT.search, row)) for row in rows]
-    has_own = reads_as_names(rows[0]) and not has_digits[0] and any(has_digits)
+    data_has_digits = any(map(_has_digits, rows)) or (data and all(map(_has_digits, data)))
+    has_own = reads_as_names(rows[0]) and not _has_digits(rows[0]) and data_has_digits
     return [*rows] if has_own else [header, *rows]
+
+
+def _has_digits(row: Row) -> bool:
+    return any(map(_DIGIT.search, row))

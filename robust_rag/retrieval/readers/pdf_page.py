@@ -14,6 +14,7 @@ _ESCAPE = re.compile(r"\\([\\*_#\[\]`~|])")
 _RAISED = re.compile(r"<sup>(.*?)</sup>")
 _NUMBER = re.compile(r"\d+")
 _LARGER = 1.2  # a heading's font size, at the least, over that of the page's text
+_MARGIN = 1 / 12  # of the page's height: just under the usual inch
 
 
 class Table(NamedTuple):
@@ -25,12 +26,21 @@ class Page(NamedTuple):
     blocks: list[Heading | Table | str]
     loose_text: str
     """Text whose place among the headings is not known."""
+    margin_lines: set[str]
+    """The text that stands in the top or bottom margin."""
 
 
 def read_page(page: ParsedPage) -> Page:
     blocks = [part for block in page.blocks or () if (part := _block(block, page.text_items))]
     loose_text = "\n".join([*_dropped_lines(page, blocks), *_unprinted_fields(page)])
-    return Page(page.page_num, blocks, loose_text)
+    margin_lines = {_plain(b.text) for b in page.blocks or () if b.text and _is_in_margin(b, page)}
+    return Page(page.page_num, blocks, loose_text, margin_lines)
+
+
+def _is_in_margin(block: LayoutBlock, page: ParsedPage) -> bool:
+    if not (box := block.bbox):
+        return False
+    return not _MARGIN < (box.y + box.height / 2) / page.height < 1 - _MARGIN
 
 
 def _block(block: LayoutBlock, items: list[TextItem]) -> Heading | Table | str:
