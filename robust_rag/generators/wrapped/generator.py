@@ -7,7 +7,7 @@ import threading
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from collections.abc import Generator as Iterating
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -216,7 +216,7 @@ class WrappedGenerator(Generator):
         loop = background.caller_loop.get()
         if loop and self.is_async and not self._in_process:
             return relay.from_loop(lambda: self._async_items(attempt), loop)
-        turn = _one_at_a_time if self._in_process else nullcontext()
+        turn = _one_at_a_time if self._in_process else None
         return relay.from_thread(lambda: self._items(attempt), turn)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import AbstractContextManager, aclosing, closing, suppress
+from contextlib import AbstractContextManager, aclosing, closing, nullcontext, suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -33,7 +33,7 @@ class _Mailbox:
 
 
 async def from_thread(
-    items: Callable[[], Generator[T, None, None]], turn: AbstractContextManager[Any]
+    items: Callable[[], Generator[T, None, None]], turn: AbstractContextManager[Any] | None = None
 ) -> AsyncGenerator[T, None]:
     """Each stream has its own thread, and is read within `turn`.
 
@@ -44,7 +44,7 @@ async def from_thread(
     def read() -> None:
         background.caller_loop.set(None)  # the model may itself be one of ours
         try:
-            with turn, closing(items()) as stream:
+            with turn or nullcontext(), closing(items()) as stream:
                 while not closed.is_set() and (item := next(stream, _END)) is not _END:
                     mailbox.put(item)
         except BaseException as error:
