@@ -23,7 +23,7 @@ _EXAMPLES = (
     ("Which metal is liquid at room temperature?", "Mercury"),
     ("A word with the opposite meaning of another is called what?", "An antonym"),
 )
-# Without prefill it takes more examples to keep a small model to a few words.
+# As earlier turns, it takes more examples to keep a small model to a few words.
 _MORE_EXAMPLES = (
     ("How many strings does a violin have?", "4"),
     ("Who composed The Magic Flute?", "Mozart"),
@@ -71,11 +71,8 @@ class Recall:
             features["sentence_least_logprob"] = min(full.logprobs)
             features["quiz_logprob"] = max(sum(quiz.logprobs), -10)
             features["quiz_probability"] = math.exp(sum(quiz.logprobs[:-1] or quiz.logprobs))
-        if using.logprobs and not using.prefill:
-            features["sentence_logprob"] = max(sum(full.logprobs), -10)
-            features["agreeing_quiz_probability"] = (
-                features["wordings_agree"] * features["quiz_probability"]
-            )
+            agrees = features["wordings_agree"]
+            features["agreeing_quiz_probability"] = agrees * features["quiz_probability"]
         return Memory(sentence, answer, features)
 
     async def _with_prefill(
@@ -129,7 +126,7 @@ class Recall:
 
 async def answer_logprob(session: Session, question: str, answer: str) -> float:
     """The log-probability that the quiz's answer begins as this one does."""
-    prompt = quiz_prompt(question, Capabilities(prefill=True))
+    prompt = quiz_prompt(question, Capabilities(prefill=True, scoring=True))
     return await session.score(prompt, f" {answer[:1].upper()}{answer[1:]}")
 
 
@@ -142,8 +139,13 @@ def reply_prompt(messages: Sequence[Message], question: str, using: Capabilities
 
 
 def quiz_prompt(question: str, using: Capabilities) -> Prompt:
+    """The examples are earlier turns, which keep models of every size to a few words.
+
+    Only where an answer is scored are they one text, which the answer continues.
+    """
+
     def asking(asked: str) -> Prompt:
-        if not using.prefill:
+        if not using.scoring:
             return Prompt(_quiz_turns(asked), Purpose.CLOSED_BOOK)
         examples = "".join(f"Q: {example}\nA: {answer}\n\n" for example, answer in _EXAMPLES)
         content = f"{_INSTRUCTION}\n\n{examples}Q: {asked}"
@@ -153,7 +155,6 @@ def quiz_prompt(question: str, using: Capabilities) -> Prompt:
 
 
 def _quiz_turns(question: str) -> list[Message]:
-    """Without prefill, the examples are earlier turns."""
     turns = []
     for example, answer in (_EXAMPLES[0], *_MORE_EXAMPLES, _EXAMPLES[1]):
         turns.append(Message(role="user", content=f"{example} Give only the answer."))
