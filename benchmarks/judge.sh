@@ -13,7 +13,7 @@ evaluate() { # SIZE DATA METHODS SCENARIOS [FOLDER]
         --methods "$3" --scenarios "$4" --timed 0 --out "$out/$1/${5:-$2}"
 }
 
-all=${METHODS:-grft,grft-requery,robust,robust=none}
+all=${METHODS:-grft,grft-requery,robust}
 
 step_fluent() {
     evaluate 360M fluent $all \
@@ -38,23 +38,16 @@ step_mixed() {
 step_ramdocs() { evaluate 360M ramdocs robust as-given=100; }
 step_hotpotqa() { evaluate 360M hotpotqa robust as-given=50; }
 
-step_135M() {
-    for data in fluent pararel; do
-        evaluate 135M $data robust contradictory=30,distracted=20,matched=25,helpful=25,unanswerable=20
-    done
-    evaluate 135M company robust helpful=15,unanswerable=30
-}
-
-# Its bundled weights bring no calibration, so "robust" is here what it is with no weights.
+# The paper's methods on that model's bundled weights.
 step_1.7B() {
-    local methods=grft,grft-requery,robust
+    local methods=grft,grft-requery
     evaluate 1.7B pararel $methods contradictory=25,distracted=15,matched=20,helpful=30,unanswerable=15
     evaluate 1.7B fluent $methods contradictory=20,distracted=10,matched=15
 }
 
 step_report() { python "$(dirname "$0")/judge_report.py" "$out"; }
 
-(($#)) || set -- fluent pararel xquad company mixed ramdocs hotpotqa 135M 1.7B report
+(($#)) || set -- fluent pararel xquad company mixed ramdocs hotpotqa 1.7B report
 for step; do
     "step_$step"
 done

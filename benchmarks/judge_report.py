@@ -127,7 +127,7 @@ def main(out: Path) -> None:
         single = distinct([o for o in single if o.case.scenario is not Scenario.AS_GIVEN], bool)
         methods = list(single[0].predictions)
         assessed = {m: found for m in methods if (found := confidence.assess(single, m))}
-        own = next(method for method in methods if method.startswith("robust"))
+        own = methods[-1]
         tables = (
             targets(outcomes, methods),
             report.confidence_table(assessed),
