@@ -387,4 +387,4 @@ def test_a_longrope_model_is_kept_to_the_length_at_which_positions_hold_still():
 @pytest.mark.parametrize("family", ["diffllama", "doge"])
 def test_attention_of_another_kind_is_refused(family):
     with pytest.raises(ModelError):
-        LanguageModel(tiny_model(family), tiny_tokenizer()).prefill([1, 2, 3])
+        prefill(LanguageModel(tiny_model(family), tiny_tokenizer()), [1, 2, 3])

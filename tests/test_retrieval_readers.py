@@ -1,4 +1,5 @@
 import bz2
+import gc
 import io
 import json
 import tracemalloc
@@ -269,7 +270,13 @@ def test_a_longer_dump_takes_no_more_memory():
         finally:
             tracemalloc.stop()
 
-    assert peak(1000) < 1.5 * peak(100)
+    # Python keeps up to 2,000 freed tuples for reuse, until the next full collection.
+    gc.disable()
+    try:
+        peak(2100)
+        assert peak(1000) < 1.5 * peak(100)
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(
