@@ -47,6 +47,9 @@ async def _call_by_schema(session: Session, toolbox: Toolbox, base: Prompt) -> C
     if toolbox.optional and (len(made) >= _MOST_CALLS or toolbox.is_small_talk):
         return None
 
+    if toolbox.needs_retrieval:  # left to choose, a small model skips it half the time
+        toolbox = replace(toolbox, optional=False)
+
     name = next(iter(toolbox.tools))
     if toolbox.optional or len(toolbox.tools) > 1:
         messages, schema = toolbox.picking()

@@ -111,6 +111,17 @@ def test_the_choice_of_tool_is_obeyed(tiny_llm):
     assert json.dumps(ask("trip").to_dict())
 
 
+@pytest.mark.parametrize(
+    ("message", "retrievers", "calls"),
+    [(QUESTION, ["clock"], 1), (QUESTION, [], 0), ("Write a poem.", ["clock"], 0)],
+)
+def test_a_question_goes_to_a_lone_retriever(tiny_llm, monkeypatch, message, retrievers, calls):
+    never = lambda box: (box.messages, {"const": {"name": box.no_tool}})  # noqa: E731
+    monkeypatch.setattr("robust_rag.prompts.toolbox.Toolbox.picking", never)
+    answer = tiny_llm(max_tokens=60).chat(message, tools=[CLOCK], retriever_tools=retrievers)
+    assert len(answer.tool_calls) == calls
+
+
 def test_a_model_that_always_picks_a_tool_answers_once_it_repeats_itself(tiny_llm, monkeypatch):
     llm, messages = tiny_llm(max_tokens=60), [{"role": "user", "content": "What time is it?"}]
     first = lambda box: (messages, {"const": {"name": next(iter(box.tools))}})  # noqa: E731

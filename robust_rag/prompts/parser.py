@@ -118,7 +118,9 @@ def read(request: Request) -> ParsedPrompt:
         messages=as_text(parsed.messages),
         structured=parsed.structured or schema is not None,
         schema=schema,
-        toolbox=toolbox(messages, request.tools, request.tool_choice),
+        toolbox=toolbox(
+            messages, request.tools, request.tool_choice, request.retriever_tools or ()
+        ),
     )
 
 

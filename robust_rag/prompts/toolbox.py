@@ -41,6 +41,16 @@ class Toolbox:
     tools: dict[str, Tool]
     """By name; those that may be called."""
     optional: bool
+    retrievers: Sequence[str] = ()
+    """The names of the tools whose results are checked."""
+
+    @property
+    def needs_retrieval(self) -> bool:
+        """Whether a question has just been asked, and every tool is a retriever."""
+        last = self.messages[-1]
+        is_question = last["role"] == "user" and last["content"].rstrip().endswith("?")
+        all_retrieve = self.tools.keys() <= set(self.retrievers)
+        return is_question and all_retrieve and not is_small_talk(last["content"])
 
     @property
     def made(self) -> list[ToolCall]:
@@ -95,7 +105,9 @@ class Toolbox:
         return _object(name={"const": name}, arguments=parameters) | at_root
 
 
-def toolbox(messages: list[Message], tools: object, choice: object) -> Toolbox | None:
+def toolbox(
+    messages: list[Message], tools: object, choice: object, retrievers: Sequence[str] = ()
+) -> Toolbox | None:
     """None if no tool is to be called."""
     if not isinstance(tools, list | tuple):
         raise InputError(f"`tools` is {kind_of(tools)}; give a list of them.")
@@ -109,7 +121,7 @@ def toolbox(messages: list[Message], tools: object, choice: object) -> Toolbox |
         return None
     if choice not in ("auto", "required"):
         offered = {str(choice): offered[str(choice)]}
-    return Toolbox(messages, offered, optional=choice == "auto")
+    return Toolbox(messages, offered, choice == "auto", retrievers)
 
 
 def _checked_tool(tool: Any) -> tuple[str, Tool]:
