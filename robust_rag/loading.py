@@ -32,7 +32,7 @@ def load_local(settings: Settings) -> tuple[LocalGenerator, StartCheck | None]:
 
     start_check: StartCheck | None = None
     if settings.method == "robust":
-        chosen = store.own_calibration(weights) or general_for(generator)
+        chosen = calibration_for(generator, weights)
         # The extractor's cast takes memory for a moment, so it comes before the model is read in.
         extractor = load_extractor(settings, chosen, model.network.device, model.model.dtype)
         start_check = partial(ContextCheck, chosen, extractor, drafter_for(weights))
@@ -45,17 +45,18 @@ def load_local(settings: Settings) -> tuple[LocalGenerator, StartCheck | None]:
 
 def load_check(generator: Generator, settings: Settings) -> StartCheck:
     """The method "robust" for a model that runs elsewhere."""
-    chosen, device = general_for(generator), pick_device(settings.device)
+    chosen, device = calibration_for(generator, None), pick_device(settings.device)
     extractor = load_extractor(settings, chosen, device, pick_dtype(settings.dtype, device))
     return partial(ContextCheck, chosen, extractor, short_answers.draft)
 
 
-def general_for(generator: Generator) -> Calibration:
-    return calibration.general().best_for(generator.capabilities)
+def calibration_for(generator: Generator, weights: store.Weights | None) -> Calibration:
+    """The weights' own, or else the best general one that the generator allows."""
+    return store.own_calibration(weights) or calibration.general().best_for(generator.capabilities)
 
 
-def drafter_for(weights: store.Weights | None) -> Drafter:
-    return GrftModel(weights).draft if isinstance(weights, store.Adapter) else short_answers.draft
+def drafter_for(weights: store.Weights | None, grft: type[GrftModel] = GrftModel) -> Drafter:
+    return grft(weights).draft if isinstance(weights, store.Adapter) else short_answers.draft
 
 
 def load_extractor(

@@ -9,8 +9,8 @@ from typing import Any
 from robust_rag.adapters import folder, store, tuned
 from robust_rag.adapters.folder import BaseConfig
 from robust_rag.adapters.stack import names_bundled_rl
-from robust_rag.check import calibration, short_answers
-from robust_rag.check.context import ContextCheck, Drafter, StartCheck
+from robust_rag.check import calibration
+from robust_rag.check.context import ContextCheck, StartCheck
 from robust_rag.check.verdict import decide
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import AdapterError
@@ -22,6 +22,7 @@ from robust_rag.generators import Generator, Prompt
 from robust_rag.generators.local import LocalGenerator
 from robust_rag.grft.paper import PaperCheck
 from robust_rag.journal import digest
+from robust_rag.loading import calibration_for, drafter_for
 from robust_rag.pipeline import Components, Pipeline
 from robust_rag.prompts import read
 from robust_rag.refining import NoticedAnswers
@@ -37,6 +38,7 @@ _DECISIVE = (
     "engine/*",
     "generators/*",
     "grft/*",
+    "loading",
     "notices",
     "outcome",
     "pipeline",
@@ -144,16 +146,13 @@ def of_grft(name: str, bench: Bench, adapter: store.Adapter) -> Method:
 
 
 def of_judge(bench: Bench, weights: store.Weights | None) -> Method:
-    generator, general = bench.generator, calibration.general()
-    own = store.own_calibration(weights)
-    chosen = own or general.best_for(generator.capabilities)
-    drafter: Drafter = short_answers.draft
-    if isinstance(weights, store.Adapter):
-        drafter = ReusingGrft(weights).draft
+    generator = bench.generator
+    chosen, drafter = calibration_for(generator, weights), drafter_for(weights, ReusingGrft)
     start_check = partial(ContextCheck, chosen, bench.extractor(chosen.reader), drafter)
     probes = (chosen.private, *chosen.gates.values())
     sizes = [len(h.weights) for h in chosen.heads.values()] + [len(p.weights) for p in probes]
     config = store.config_of(weights) if weights else None
+    fitted_by = config if config and config.judge else calibration.general()
     return Method(
         name="robust",
         label="robust",
@@ -163,7 +162,7 @@ def of_judge(bench: Bench, weights: store.Weights | None) -> Method:
             generator, "robust", chosen.model_dump(), config and config.model_dump()
         ),
         config=config,
-        calibrated_on=(config if config and own else general).recipe.get("judge_data", ()),
+        calibrated_on=fitted_by.recipe.get("judge_data", ()),
         parameters=sum(sizes) + len(sizes),
     )
 
