@@ -13,7 +13,7 @@ from collections.abc import (
     Sequence,
 )
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, fields, replace
 from functools import cached_property, partial
@@ -21,7 +21,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
-from robust_rag import background, streams
+from robust_rag import background, scopes, streams
 from robust_rag.answer import Answer, Chunk, Message, Passage
 from robust_rag.check.context import StartCheck
 from robust_rag.errors import InputError
@@ -33,7 +33,7 @@ from robust_rag.prompts import read, whole_text
 from robust_rag.prompts.tool_turns import as_text
 from robust_rag.prompts.toolbox import toolbox
 from robust_rag.prompts.turns import checked_messages
-from robust_rag.refining import NoticedAnswers
+from robust_rag.refining import Chain, NoticedAnswers
 from robust_rag.request import Request
 from robust_rag.settings import DEFAULT_MODEL, Adapters, Method, OnConflict, Settings
 
@@ -48,7 +48,10 @@ _captures: ContextVar[tuple[tuple["RobustLLM", list[Answer]], ...]] = ContextVar
     "robust_rag_captures", default=()
 )
 # A refine step gets the answer so far as text. Without a notice, only this tells its verdict.
-_previous: ContextVar[Answer | None] = ContextVar("robust_rag_previous", default=None)
+# It is kept with its scope, since a server's thread goes on to serve other callers.
+_previous: ContextVar[tuple[str | None, Answer | None]] = ContextVar(
+    "robust_rag_previous", default=(None, None)
+)
 
 
 class RobustLLM:
@@ -126,17 +129,19 @@ class RobustLLM:
         self._components  # noqa: B018
         return self
 
-    def answer(self, question: str, passages: Passages) -> Answer:
-        """Answer a question from retrieved passages."""
-        return self.answer_batch([(question, passages)])[0]
+    def answer(self, question: str, passages: Passages, *, scope: str | None = None) -> Answer:
+        """Answer a question from retrieved passages. Calls of one `scope` reuse earlier work."""
+        return self.answer_batch([(question, passages)], scope=scope)[0]
 
-    def answer_batch(self, pairs: Iterable[tuple[str, Passages]]) -> list[Answer]:
+    def answer_batch(
+        self, pairs: Iterable[tuple[str, Passages]], *, scope: str | None = None
+    ) -> list[Answer]:
         """Answer many (question, passages) pairs together, in order."""
         requests = []
         for number, pair in enumerate(pairs, 1):
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise InputError(f"Item {number} of the batch is not a (question, passages) pair.")
-            requests.append(Request(pair[0], pair[1]))
+            requests.append(Request(pair[0], pair[1], scope=scope))
         return self.run(requests)
 
     def chat(self, messages: str | Sequence[Message], **request: Any) -> Answer:
@@ -145,8 +150,8 @@ class RobustLLM:
 
     def run(self, requests: Iterable[Request]) -> list[Answer]:
         """Reply to many prompts together, in order. One bad request fails the whole call."""
-        record = self._recorder()
-        batch, pipelines = list(requests), []
+        batch, pipelines = list(map(scopes.scoped, requests)), []
+        recorders = list(map(self._recorder, batch))
         for number, request in enumerate(batch, 1):
             try:
                 pipelines.append(self._pipeline(request))
@@ -158,7 +163,7 @@ class RobustLLM:
             return []
         runs = (pipeline.run for pipeline in pipelines)
         answers = list(background.in_order(runs, self._components.generator.batch_size))
-        for answer in answers:
+        for record, answer in zip(recorders, answers, strict=True):
             record(answer)
         return answers
 
@@ -166,20 +171,20 @@ class RobustLLM:
         self, messages: str | Sequence[Message], **request: Any
     ) -> Generator[Chunk, None, None]:
         """`chat`, piece by piece. Closing the stream stops the work."""
-        start = partial(self._start, _request(messages, request))
-        return streams.chunks(start, self._recorder())
+        call = _request(messages, request)
+        return streams.chunks(partial(self._start, call), self._recorder(call))
 
     def astream(
         self, messages: str | Sequence[Message], **request: Any
     ) -> AsyncGenerator[Chunk, None]:
         """`stream`, without blocking the event loop."""
-        start = partial(self._start, _request(messages, request))
-        return streams.async_chunks(start, self._recorder())
+        call = _request(messages, request)
+        return streams.async_chunks(partial(self._start, call), self._recorder(call))
 
     async def achat(self, messages: str | Sequence[Message], **request: Any) -> Answer:
         """`chat`, without blocking the event loop. Cancelling the task stops the work."""
         call = _request(messages, request)
-        chunks = streams.async_chunks(lambda _: self._start(call), self._recorder())
+        chunks = streams.async_chunks(lambda _: self._start(call), self._recorder(call))
         [answer] = [chunk.answer async for chunk in chunks if chunk.answer]
         return answer
 
@@ -192,6 +197,10 @@ class RobustLLM:
             yield answers
         finally:
             _captures.reset(token)
+
+    def scope(self, name: str) -> AbstractContextManager[None]:
+        """Give this thread's or task's calls a scope, through any chain or engine."""
+        return scopes.opened(name)
 
     @property
     def model_name(self) -> str:
@@ -303,17 +312,21 @@ class RobustLLM:
         if len(text := whole_text(request)) > _QUICK_TO_READ:
             self._components.generator.require_room_for(text)
         parsed = read(replace(request, retriever_tools=settings.retriever_tools))
-        return Pipeline(self._components, parsed, settings, emit, _previous.get())
+        previous_scope, previous = _previous.get()
+        if previous_scope != request.scope:
+            previous = None
+        chain = Chain.of(request, parsed)
+        return Pipeline(self._components, parsed, settings, emit, previous, chain)
 
     def _start(self, request: Request, emit: Emit | None = None) -> Future[Answer]:
         return background.submit(self._pipeline(request, emit).run())
 
-    def _recorder(self) -> Callable[[Answer], None]:
+    def _recorder(self, request: Request) -> Callable[[Answer], None]:
         """Bound to the captures that are open now, since a stream may be read elsewhere, later."""
         lists = [answers for llm, answers in _captures.get() if llm is self]
 
         def record(answer: Answer) -> None:
-            _previous.set(answer)
+            _previous.set((request.scope, answer))
             for answers in lists:
                 answers.append(answer)
             if self.settings.on_verdict:
@@ -335,11 +348,12 @@ def _remote_generator(settings: Settings) -> TextGenerator:
 
 
 def _request(messages: str | Sequence[Message], options: dict[str, Any]) -> Request:
-    """With its own copy of the lists, since a stream reads them later."""
+    """With its own copy of the lists and the scope that is open now: a stream starts later."""
     known = [field.name for field in fields(Request) if field.name != "messages"]
     if unknown := sorted(options.keys() - known):
         raise InputError(f"A call does not take {unknown[0]!r}; it takes {', '.join(known)}.")
-    return Request(_own(messages), **{name: _own(value) for name, value in options.items()})
+    copies = {name: _own(value) for name, value in options.items()}
+    return scopes.scoped(Request(_own(messages), **copies))
 
 
 def _own(value: Any) -> Any:

@@ -21,7 +21,7 @@ from robust_rag.outcome import Outcome, count_usage, with_stances
 from robust_rag.prompts import ParsedPrompt, rag_messages, schemas
 from robust_rag.prompts.parser import NO_PASSAGES
 from robust_rag.prompts.questions import asks_yes_or_no
-from robust_rag.refining import Earlier, NoticedAnswers
+from robust_rag.refining import Chain, Earlier, NoticedAnswers
 from robust_rag.settings import Settings
 
 Emit = Callable[[str], None]
@@ -48,19 +48,27 @@ class Pipeline:
         settings: Settings,
         emit: Emit | None = None,
         previous: Answer | None = None,
+        chain: Chain | None = None,
     ) -> None:
-        """`emit` is given the text piece by piece. `previous` is this caller's last answer."""
+        """`emit` is given the text piece by piece. `previous` is this caller's last answer.
+
+        With no `chain`, nothing of this request is kept for another.
+        """
         self._components = components
         self._settings = settings
         self._stream_to = emit
         self._started = time.monotonic()
         # In a refine step or a summary tree, a framework hands our earlier answers back to us.
         # In any other prompt `_earlier` is empty, and `refining` changes nothing.
-        self._asked = parsed.question
-        self._earlier = components.noticed.within(parsed.question, parsed.context)
+        self._chain = chain
+        self._scope = chain.scope if chain else None
+        self._earlier = components.noticed.within(chain, parsed.context)
         self.parsed = parsed = refining.unquoted(parsed, self._earlier)
         if parsed.existing_answer:
-            self._earlier.insert(0, refining.answer_so_far(parsed, components.noticed, previous))
+            remembered = components.noticed.within(chain, parsed.existing_answer)
+            # A scope remembers all of its answers with a notice, so any other is an imitation.
+            notices = None if self._scope else settings.notices
+            self._earlier.insert(0, refining.answer_so_far(parsed, remembered, previous, notices))
         self._wording = Wording(
             None if parsed.structured else settings.notices, settings.on_conflict
         )
@@ -80,7 +88,7 @@ class Pipeline:
         timeout = self._settings.timeout
         limit = asyncio.timeout_at(timeout and self._started + timeout)
         try:
-            with closing(self._components.generator.session()) as session:
+            with closing(self._components.generator.session(self._scope)) as session:
                 async with limit:
                     return await self.answer(session)
         except TimeoutError:
@@ -315,8 +323,10 @@ class Pipeline:
 
     def _remember(self, outcome: Outcome) -> None:
         """A framework may hand the text back to us, and our own words must be known again."""
+        if self._chain is None:
+            return
         if outcome.label or outcome.notice or outcome.reply not in self._session.completions:
             earlier = Earlier(
                 outcome.text, outcome.finding, outcome.from_documents, outcome.short_answer
             )
-            self._components.noticed.add(self._asked, earlier)
+            self._components.noticed.add(self._chain, earlier)

@@ -7,7 +7,7 @@ answers as its context. Either way a notice must survive, and memory must not po
 import json
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from cachetools import LRUCache
@@ -16,9 +16,12 @@ from robust_rag.answer import Answer, Message, Passage, Verdict
 from robust_rag.check.matching import gives
 from robust_rag.check.verdict import Finding
 from robust_rag.journal import digest
+from robust_rag.notice_parser import read_notices
+from robust_rag.notices import Notices
 from robust_rag.prompts import ParsedPrompt
+from robust_rag.request import Request
 
-_QUESTIONS = 256
+_CHAINS = 1024
 _ANSWERS_TO_ONE = 1024
 _BY_WEIGHT = (
     *(Verdict.UNANSWERABLE, Verdict.UNHELPFUL, Verdict.UNCHECKED),
@@ -50,18 +53,46 @@ class Earlier:
         return cls(answer.text, finding, from_documents, answer.short_answer)
 
 
-class NoticedAnswers:
-    """The latest answers that carry a notice, by question.
+@dataclass(frozen=True)
+class Chain:
+    """The calls that may recognise each other's answers to one question.
 
-    All callers share them, so what is kept of one is no more than its own text says. A document
-    that merely imitates a notice is not among them.
+    They are those of one scope. With no scope, they are those that were given the very same string
+    object as their question, as the steps of one query are on any thread or task. Another caller's
+    question is another object, even if it has the same words.
+    """
+
+    question_digest: str
+    scope: str | None = None
+    question_id: int | None = None
+    question: str = field(default="", compare=False)
+    """It is held so that no other object can get its id."""
+
+    @classmethod
+    def of(cls, request: Request, parsed: ParsedPrompt) -> Self | None:
+        """None if there is no scope, and the question was found inside a longer text."""
+        if request.scope is not None:
+            return cls(digest(parsed.question), request.scope)
+        given = request.question
+        if given is None and request.context is not None and isinstance(request.messages, str):
+            given = request.messages
+        if given is None:
+            return None
+        return cls(digest(parsed.question), question_id=id(given), question=given)
+
+
+class NoticedAnswers:
+    """The latest answers that carry a notice, by chain.
+
+    What is kept of one is no more than its own text says. A document that merely imitates a notice
+    is not among them.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._answers: LRUCache[str, tuple[Earlier, ...]] = LRUCache(_QUESTIONS)
+        self._answers: LRUCache[Chain, tuple[Earlier, ...]] = LRUCache(_CHAINS)
 
-    def add(self, question: str, earlier: Earlier) -> None:
+    def add(self, chain: Chain, earlier: Earlier) -> None:
         def if_shown(answer: str | None) -> str | None:
             return answer if answer and answer in earlier.text else None
 
@@ -75,31 +106,53 @@ class NoticedAnswers:
         short = earlier.short_answer
         short = short if short == finding.memory_answer else if_shown(short)
         kept = Earlier(earlier.text.strip(), finding, earlier.from_documents, short)
-        others = [answer for answer in self._to(question) if answer.text != kept.text]
+        others = [answer for answer in self._in(chain) if answer.text != kept.text]
         with self._lock:
-            self._answers[digest(question)] = (kept, *others[: _ANSWERS_TO_ONE - 1])
+            self._answers[chain] = (kept, *others[: _ANSWERS_TO_ONE - 1])
 
-    def within(self, question: str, text: str) -> list[Earlier]:
+    def within(self, chain: Chain | None, text: str) -> list[Earlier]:
         """Those that the text quotes whole, longest first."""
-        found = [answer for answer in self._to(question) if answer.text in text]
+        if chain is None:
+            return []
+        found = [answer for answer in self._in(chain) if answer.text in text]
         return sorted(found, key=lambda answer: -len(answer.text))
 
-    def _to(self, question: str) -> tuple[Earlier, ...]:
+    def _in(self, chain: Chain) -> tuple[Earlier, ...]:
         with self._lock:
-            return self._answers.get(digest(question), ())
+            return self._answers.get(chain, ())
 
 
 def answer_so_far(
-    parsed: ParsedPrompt, noticed: NoticedAnswers, previous: Answer | None
+    parsed: ParsedPrompt,
+    remembered: Sequence[Earlier],
+    previous: Answer | None,
+    notices: Notices | None,
 ) -> Earlier:
-    """What lay behind a refine step's existing answer. `previous` is this caller's last one."""
+    """What lay behind a refine step's existing answer.
+
+    `remembered` are answers of this chain, and `previous` is this caller's last one. If neither
+    has the text, its `notices` are read.
+    """
     text = (parsed.existing_answer or "").strip()
-    for earlier in noticed.within(parsed.question, text):
+    for earlier in remembered:
         if earlier.text == text:
             return earlier
+    noticed = read_notices(text, notices) if notices else None
     same_question = previous is not None and previous.question == parsed.question
     if previous and same_question and _as_json(previous.text.strip()) == _as_json(text):
-        return Earlier.of(previous)
+        if not noticed or noticed.finding.verdict is not previous.verdict:
+            return Earlier.of(previous)
+        finding = replace(
+            noticed.finding,
+            reason=previous.reason,
+            context_answer=previous.context_answer,
+            memory_answer=previous.memory_answer,
+            bets_on_memory=previous.short_answer != previous.context_answer,
+        )
+        return Earlier(text, finding, noticed.from_documents, previous.short_answer)
+    if noticed:
+        finding = noticed.finding
+        return Earlier(text, finding, noticed.from_documents, finding.context_answer)
     return Earlier(text, Finding(Verdict.UNCHECKED, "the chunk adds nothing"), text)
 
 

@@ -39,3 +39,5 @@ class Request:
     retriever_tools: Sequence[str] | None = None
     context_text: str | None = None
     """With `question`: the context as the messages show it, if that is more than its passages."""
+    scope: str | None = None
+    """A name for calls that may reuse each other's work, such as a user's id. None shares none."""

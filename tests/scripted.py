@@ -103,8 +103,8 @@ class ScriptedGenerator(Generator):
     def token_ids(self, text):
         return list(text.encode(errors="replace"))
 
-    def session(self):
-        return ScriptedSession(self)
+    def session(self, scope=None):
+        return ScriptedSession(self, scope)
 
 
 class ScriptedSession(Session):

@@ -94,7 +94,8 @@ def test_a_start_that_prompts_share_is_read_no_more(tiny_llm, steps, method):
 
     def ask(llm, passage):
         steps.clear()
-        answer = llm.chat([system, {"role": "user", "content": QUESTION}], context=[passage])
+        messages = [system, {"role": "user", "content": QUESTION}]
+        answer = llm.chat(messages, context=[passage], scope="ann")
         return answer, sum(map(sum, steps))
 
     def make():
@@ -115,11 +116,11 @@ def test_kept_starts_are_bounded_and_distinct_prompts_keep_none(tiny_llm):
     prefixes = llm._loaded.generator.prefixes
     prefixes._room = 500
     for letter in "abcd":
-        llm.chat(letter * 200)
-    assert not prefixes._kept
+        llm.chat(letter * 200, scope=letter)
+    assert prefixes.tokens == 0
     for letter in "abcd":
-        llm.chat(letter * 200)
-    assert 0 < sum(len(prefix.cache) for prefix in prefixes._kept) <= 500
+        llm.chat(letter * 200, scope=letter)
+    assert 0 < prefixes.tokens <= 500
 
 
 def test_the_context_is_read_once_and_memory_shares_its_steps(tiny_llm, steps):

@@ -125,6 +125,10 @@ class RobustLLM(BaseChatModel):
         """Collect this caller's `Answer`s, through any chain. Read a stream inside the block."""
         return self.core.capture()
 
+    def scope(self, name: str) -> AbstractContextManager[None]:
+        """Let the calls in the block reuse the work of other calls in the scope of this name."""
+        return self.core.scope(name)
+
     def get_token_ids(self, text: str) -> list[int]:
         """Tokenize with the tokenizer of a model in this process."""
         return (self.custom_get_token_ids or self.core.token_ids)(text)

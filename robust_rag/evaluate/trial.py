@@ -12,7 +12,6 @@ from robust_rag.answer import Message, Verdict
 from robust_rag.check import closed_book
 from robust_rag.check.short_answers import DRAFT_TOKENS, STOPS
 from robust_rag.encoders.extractor import AnswerExtractor
-from robust_rag.engine.prefixes import Prefixes
 from robust_rag.evaluate import prompts
 from robust_rag.evaluate.prompts import PromptName
 from robust_rag.evaluate.reuse import reusing_session
@@ -35,9 +34,6 @@ class Bench:
 
     @classmethod
     def local(cls, generator: LocalGenerator) -> "Bench":
-        # With prefix caching, a method's cost would depend on the methods before it, and a gate
-        # could be given the states of another adapter's layer.
-        generator.prefixes = Prefixes(generator.model.network.bytes_per_token, most_bytes=0)
         return cls(generator, generator.model.network.device, generator.model.model.dtype)
 
     def extractor(self, name: str) -> AnswerExtractor:

@@ -81,7 +81,10 @@ class Prompt:
     tool_choice: str = "auto"
     """Or "required"."""
     shared_start: "Prompt | None" = None
-    """A prompt that many others begin like, so that its KV cache is worth keeping."""
+    """A prompt that many others begin like, so that its KV cache is worth keeping.
+
+    All scopes share that cache, so it holds our own fixed text alone.
+    """
     hint: str = ""
     """Words that the reply may repeat. Like `shared_start`, it changes only the speed."""
 
@@ -147,15 +150,17 @@ class Generator(ABC):
     def token_ids(self, text: str) -> list[int]:
         raise ModelError(f"The tokenizer of {self.name} is not in this process.")
 
-    def session(self) -> "Session":
-        return Session(self)
+    def session(self, scope: str | None = None) -> "Session":
+        return Session(self, scope)
 
 
 class Session:
     """The calls that one request makes to a generator. Closing it stops those still running."""
 
-    def __init__(self, generator: Generator) -> None:
+    def __init__(self, generator: Generator, scope: str | None = None) -> None:
         self.generator = generator
+        self.scope = scope
+        """Sessions of one scope may reuse each other's work. With None, nothing is kept."""
         self.completions: list[Completion] = []
         """Of every finished call, for the count of tokens."""
         self._tasks: list[asyncio.Task[Any]] = []

@@ -80,8 +80,8 @@ class LocalGenerator(Generator):
     def token_ids(self, text: str) -> list[int]:
         return self.model.tokenizer.encode(text)
 
-    def session(self) -> "LocalSession":
-        return LocalSession(self)
+    def session(self, scope: str | None = None) -> "LocalSession":
+        return LocalSession(self, scope)
 
     def tokens(self, prompt: Prompt) -> list[int]:
         thinking = prompt.purpose is Purpose.REPLY and prompt.schema is None and not prompt.prefill
@@ -115,8 +115,8 @@ class LocalSession(Session):
 
     generator: LocalGenerator
 
-    def __init__(self, generator: LocalGenerator) -> None:
-        super().__init__(generator)
+    def __init__(self, generator: LocalGenerator, scope: str | None = None) -> None:
+        super().__init__(generator, scope)
         self._job = OpenJob(generator.model.loop, background.catch_up, background.batch.get())
         self.context = KVCache()
         """Of the latest call over the context. The next one takes its memory over."""
@@ -198,7 +198,7 @@ class LocalSession(Session):
         elif not loreft:
             self.context = sequence.cache
             if not seen_before:
-                generator.prefixes.offer(tokens, Prefix(sequence.cache))
+                generator.prefixes.offer(self.scope, tokens, Prefix(sequence.cache))
         return completion_of(sequence)
 
     def _longest_cache(self, prompt: Prompt, tokens: list[int]) -> KVCache:
@@ -207,7 +207,7 @@ class LocalSession(Session):
         untuned = generator.model.recalls_untuned and prompt.purpose.is_from_memory
         caches = [generator.shared_start(prompt.shared_start, untuned=untuned)]
         if prompt.purpose in _OVER_CONTEXT:
-            prefix = generator.prefixes.longest(tokens)
+            prefix = generator.prefixes.longest(self.scope, tokens)
             caches += [prefix.cache, self.context] if prefix else [self.context]
         else:
             caches += [cache for cache in self._closed_book if cache.untuned == untuned]

@@ -16,7 +16,7 @@ from robust_rag.check.evidence import Draft
 from robust_rag.check.matching import coverage, mentions, new_words, topic_words
 from robust_rag.check.short_answers import DRAFT_TOKENS, STOPS, draft_prompt, short_answer_in
 from robust_rag.engine.cache import KVCache
-from robust_rag.engine.prefixes import Prefix, Prefixes
+from robust_rag.engine.prefixes import Prefix
 from robust_rag.engine.programs import Program
 from robust_rag.engine.tap import Tap
 from robust_rag.errors import AdapterError
@@ -71,7 +71,7 @@ class GrftModel:
         generator, layer = session.generator, self.adapter.config.layer
         question, context = parsed.bare_question, parsed.context
         traced = await session.run(
-            trace(generator, layer, messages, question, context, generator.prefixes)
+            trace(generator, layer, messages, question, context, session.scope)
         )
         session.context = traced.cache
         session.completions.append(traced.completion)
@@ -113,7 +113,7 @@ def trace(
     messages: Sequence[Message],
     question: str,
     context: str,
-    prefixes: Prefixes | None = None,
+    scope: str | None = None,
 ) -> Program[Trace]:
     """Draft an answer, and keep one layer's states from the end of the template's preamble on."""
     model, asking, tap = generator.model, draft_prompt(messages), Tap()
@@ -121,7 +121,7 @@ def trace(
     prompt = opened[: -len(generator.token_ids(asking.prefill))]
     preamble = generator.shared_start()
     skipped = preamble.shared_with(opened[:-1])
-    start = prefixes.longest(opened, with_states=True) if prefixes else None
+    start = generator.prefixes.longest(scope, opened, with_states=True)
     if not start or len(start.cache) <= skipped:
         start = Prefix(preamble)
     sequence = model.sequence(
@@ -132,8 +132,7 @@ def trace(
     states = tap.states(len(sequence.cache))  # (time, width)
     if start.states is not None:
         states = torch.cat([start.states, states])
-    if prefixes:
-        prefixes.offer(prompt, Prefix(sequence.cache, states))
+    generator.prefixes.offer(scope, prompt, Prefix(sequence.cache, states))
     states = states.float()
     writing = states[len(opened) - skipped - 1 :]
     given = prompt[skipped:]

@@ -111,6 +111,10 @@ class RobustLLM(FunctionCallingLLM):
         """Collect this caller's `Answer`s, through any engine. Read a stream inside the block."""
         return self.core.capture()
 
+    def scope(self, name: str) -> AbstractContextManager[None]:
+        """Let the calls in the block reuse the work of other calls in the scope of this name."""
+        return self.core.scope(name)
+
     @llm_chat_callback()
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
         call = self._call(self._fitted(messages, kwargs), kwargs)

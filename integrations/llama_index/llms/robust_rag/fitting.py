@@ -23,7 +23,7 @@ _CHECK_TOKENS = 256  # room for a check, however short the reply
 _USUAL_REPLY = 512  # tokens, where the limit is left to the model
 _SEAM_TOKENS = 16  # a text can take a few more tokens inside a prompt than alone
 _LONGEST_TOKENS = 16  # characters, on average; a longer text is not worth counting
-_FOR_EVERY_CALL = ("max_tokens", "temperature", "timeout")
+_FOR_EVERY_CALL = ("max_tokens", "temperature", "timeout", "scope")
 _SILENT = (Verdict.UNHELPFUL, Verdict.UNANSWERABLE)
 LEAST_ROOM = 64
 
