@@ -107,17 +107,71 @@ def test_a_folder_that_cannot_be_listed_keeps_its_passages(docs, monkeypatch, ca
     assert f"missing from {docs.resolve() / 'sub'}: 1" in caplog.text
 
 
-def test_a_copy_of_one_file_does_not_make_a_missing_folder_a_moved_one(docs):
+@pytest.mark.parametrize("state", ["missing", "empty", "online"])
+def test_a_folder_keeps_all_its_passages_when_most_of_its_files_turn_up_elsewhere(docs, state):
+    build(write(Path("share"), {"z.txt": "Z."}))
+    move("share/x.txt", docs / "x.txt")
+    move("share/y.txt", docs / "y.txt")
+    if state != "online":
+        move("share", "offline")
+    if state == "empty":
+        Path("share").mkdir()
+    assert (build().removed, texts()) == (0, "ABXXYYZ")
+
+
+def test_scattered_copies_of_its_files_do_not_make_a_missing_folder_a_renamed_one(docs):
     build("share")
     shutil.rmtree("share")
-    build(write(docs, {"copy.txt": "X."}))
-    assert texts() == "ABXY"
+    build(write(docs, {"x.txt": "X.", "sub/y.txt": "Y."}))
+    assert texts() == "ABXXYY"
 
 
-def test_a_renamed_folder_is_recognised_by_most_of_its_files(docs):
+def test_a_renamed_folder_or_file_takes_its_passages_along(docs):
+    build([docs, "share/x.txt"])
+    build([move(docs, "manuals"), move("share/x.txt", "z.txt")])
+    assert sorted(hit.source for hit in hits()) == ["manuals/a.txt", "manuals/sub/b.txt", "z.txt"]
+
+
+def test_a_folder_that_was_renamed_and_changed_is_kept_until_it_is_removed_by_name(docs, caplog):
     build(write(docs, {"c.txt": "C."}))
     build(write(move(docs, "manuals"), {"c.txt": "D."}))
+    assert texts() == "AABBCD" and f"missing from {docs.resolve()}: 3" in caplog.text
+    build("manuals", remove=docs)
     assert texts() == "ABD"
+
+
+@pytest.mark.parametrize("is_offline", [False, True])
+@pytest.mark.parametrize("shared", [{}, {"a.txt": "N."}, {"a.txt": "A."}])
+def test_a_moved_index_does_not_take_a_namesake_for_its_folder(docs, shared, is_offline, caplog):
+    build()
+    if is_offline:
+        move(docs, "offline")
+    namesake = write(Path("other/docs"), {"m.txt": "M.", **shared})
+    report = build(namesake, move("index", "other/index"))
+    assert (report.added, report.updated, report.removed) == (1 + len(shared), 0, 0)
+    assert f"differs too much from {docs.resolve()}" in caplog.text
+
+
+def test_an_index_that_moves_into_a_named_folder_keeps_an_offline_share():
+    build("share")
+    move("share", "offline")
+    out = move("index", "docs/index")
+    assert (build(out=out).removed, texts(out)) == (0, "ABXY")
+
+
+def test_a_new_folder_at_the_old_place_is_not_the_one_that_moved_with_the_index(docs):
+    build()
+    move(docs, "archive/docs")
+    out = move("index", "archive/index")
+    build(write(docs, {"a.txt": "N."}), out)
+    assert texts(out) == "ABN"
+
+
+def test_a_project_that_moves_whole_follows_its_files_though_all_have_changed():
+    build(write(Path("old/docs"), {"a.txt": "A."}), "old/index")
+    move("old", "new")
+    build(write(Path("new/docs"), {"a.txt": "B."}), "new/index")
+    assert texts("new/index") == "B"
 
 
 def test_a_named_link_that_is_pointed_elsewhere_serves_only_its_new_folder():
@@ -193,6 +247,14 @@ def test_format_1_opens_whole_and_is_brought_in_line_with_a_named_folder(docs, p
     assert (report.updated, report.removed, texts(out)) == (2, 1, "BDXY")
     assert folder.read_config(out).format_version == 2
     assert (build(out=out).unchanged, build("share", out).updated) == (2, 2)
+
+
+def test_a_moved_index_of_format_1_does_not_take_a_namesake_for_its_folder():
+    build("share")
+    as_format_1(Path("index"))
+    out = move("index", "other/index")
+    build(write(Path("other/share"), {"x.txt": "N."}), out)
+    assert texts(out) == "NXY"
 
 
 def test_format_1_keeps_an_empty_sub_folder_since_it_may_be_a_share(docs, caplog):

@@ -11,7 +11,14 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from robust_rag.retrieval.folder import Config, IndexedFile, data_folder, read_files
-from robust_rag.retrieval.locations import decode, describe_root, encode, is_gone, real_path
+from robust_rag.retrieval.locations import (
+    decode,
+    describe_root,
+    encode,
+    has_content,
+    is_gone,
+    real_path,
+)
 from robust_rag.retrieval.passages import Passages
 
 READER_VERSION = 1
@@ -39,8 +46,7 @@ def _migrated(file: _File, source: str, folder: Path) -> IndexedFile:
     if named.name != path.name:  # a JSON line or a dump may give a source of its own
         named = path
     root = describe_root(real_path(path.parent), folder)
-    # If the index has moved alone, the source still leads to the file.
-    if is_gone(path.parent) or (is_gone(path) and not is_gone(named)):
+    if _source_is_better(named, path, file.sha256):
         root = root.model_copy(update={"absolute": encode(real_path(named.parent))})
     return IndexedFile(
         root=root,
@@ -50,3 +56,14 @@ def _migrated(file: _File, source: str, folder: Path) -> IndexedFile:
         passages=file.passages,
         reader_version=READER_VERSION,
     )
+
+
+def _source_is_better(source: Path, path: Path, sha256: str) -> bool:
+    """If the index has moved alone, the source still leads to the file, and `path` does not."""
+    if source.is_absolute() or is_gone(path.parent):
+        return True
+    if is_gone(path):
+        return not is_gone(source)
+    if real_path(source) == real_path(path):
+        return False
+    return has_content(source, sha256) and not has_content(path, sha256)

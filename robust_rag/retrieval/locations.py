@@ -1,5 +1,7 @@
 """Where the files of an index are now. The index, the files, or both may have moved."""
 
+import hashlib
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -8,6 +10,9 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
 from robust_rag.retrieval.folder import IndexedFile, Root
+from robust_rag.retrieval.text import one_line
+
+log = logging.getLogger(__name__)
 
 
 class Located(NamedTuple):
@@ -46,10 +51,19 @@ def describe_root(root: Path, index: Path) -> Root:
 def locate(records: Iterable[IndexedFile], index: Path, named: Collection[Path]) -> list[Located]:
     """`named` holds the real paths that the user has given this time."""
     records = list(records)
-    names: dict[Root, list[Path]] = defaultdict(list)
+    files: dict[Root, list[IndexedFile]] = defaultdict(list)
     for record in records:
-        names[record.root].append(decode(record.name))
-    roots = {root: _locate_root(root, names[root], index, named) for root in names}
+        files[record.root].append(record)
+    roots = {root: _locate_root(root, files[root], index, named) for root in files}
+    for root, place in roots.items():
+        namesake = real_path(index / decode(root.relative))
+        if namesake in named and namesake.exists() and namesake not in roots.values():
+            log.warning(
+                "%s differs too much from %s to be taken for it, so both are kept. If it is the "
+                "same, name the second with --remove.",
+                one_line(namesake),
+                one_line(place),
+            )
     return [Located(r, roots[r.root], roots[r.root] / decode(r.name)) for r in records]
 
 
@@ -62,20 +76,68 @@ def is_gone(path: Path) -> bool:
     return False
 
 
-def _locate_root(root: Root, names: list[Path], index: Path, named: Collection[Path]) -> Path:
-    """The two places differ only if the index has moved or been copied, or a link has changed."""
-    stayed = real_path(decode(root.absolute))
+def has_content(path: Path, sha256: str) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == sha256
+    except OSError:
+        return False
+
+
+def _locate_root(
+    root: Root, files: list[IndexedFile], index: Path, named: Collection[Path]
+) -> Path:
+    """The two places differ only if the index has moved or been copied, or a link has changed.
+
+    Either may then hold an unrelated folder of the same name, so the files there decide.
+    """
+    absolute = decode(root.absolute)
+    stayed = real_path(absolute)
     carried = real_path(index / decode(root.relative))
     if stayed == carried:
         return stayed
     stayed_is_named = any(_overlap(stayed, path) for path in named)
     carried_is_named = any(_overlap(carried, path) for path in named)
-    if is_gone(stayed):
-        return carried if not is_gone(carried) or not stayed_is_named else stayed
-    if stayed_is_named and not carried_is_named:
+    if is_gone(_common_folder(root)):  # the index and the root have both left it
+        if is_gone(carried):
+            return stayed if stayed_is_named else carried
+        return carried if _is_related(carried, files) else stayed
+    if not _is_copy(carried, files):
         return stayed
-    is_copy = any(not is_gone(carried / name) for name in names)
-    return carried if is_copy else stayed
+    if stayed_is_named and not carried_is_named:
+        is_link = stayed != absolute  # a link stands for whatever it points at now
+        return stayed if is_link or _is_related(stayed, files) else carried
+    return carried
+
+
+def _common_folder(root: Root) -> Path:
+    """The innermost folder that held both the index and the root."""
+    folder = decode(root.absolute)
+    for part in decode(root.relative).parts:
+        if part != os.pardir:
+            folder = folder.parent
+    return folder
+
+
+def _is_related(place: Path, files: list[IndexedFile]) -> bool:
+    """Whether it holds a file of every name, or at least one file unchanged."""
+    return _count_present(place, files) == len(files) or _count_unchanged(place, files) > 0
+
+
+def _is_copy(place: Path, files: list[IndexedFile]) -> bool:
+    """Whether it holds most of the names, and at least half of the files unchanged."""
+    half = len(files) / 2
+    return _count_present(place, files) > half and _count_unchanged(place, files) >= half
+
+
+def _count_present(place: Path, files: list[IndexedFile]) -> int:
+    return sum(not is_gone(place / decode(file.name)) for file in files)
+
+
+def _count_unchanged(place: Path, files: list[IndexedFile]) -> int:
+    return sum(has_content(place / decode(file.name), file.sha256) for file in files)
 
 
 def _overlap(first: Path, second: Path) -> bool:

@@ -1,12 +1,13 @@
 """Decide which indexed files lose their passages, and why.
 
-A folder that is named is mirrored. One that is missing or empty may be a share that is not
-mounted, so its passages go only if the user names it for removal or its files turn up elsewhere.
+A folder that is named is mirrored. Any other keeps its passages until the user names it for
+removal, and so does one that is missing or empty, since it may be a share that is not mounted.
+A folder that has only been renamed counts as named under its new name.
 """
 
 import logging
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
@@ -14,7 +15,7 @@ from pathlib import Path
 from robust_rag.retrieval import format1
 from robust_rag.retrieval.discovery import Found, is_hidden
 from robust_rag.retrieval.intake import Intake
-from robust_rag.retrieval.locations import Located, is_gone, real_path
+from robust_rag.retrieval.locations import Located, decode, is_gone, real_path
 from robust_rag.retrieval.text import one_line
 
 log = logging.getLogger(__name__)
@@ -27,8 +28,8 @@ def removals(
     occupied = {folder for path in found.files for folder in path.parents}
     mirrored = occupied.intersection(found.named)
     others = [file for file in indexed if file.path not in found.files]
-    moved = _moved_files(indexed, others, intake)
-    moved_roots = _moved_roots(indexed, moved)
+    read = intake.added.keys() | intake.unchanged.keys()
+    renamed = _renamed_roots(indexed, intake)
     reasons = {f.path: intake.unreadable[f.path] for f in indexed if f.path in intake.unreadable}
     absent: Counter[Path] = Counter()
     for file in others:
@@ -36,14 +37,12 @@ def removals(
         offline = _offline_folder(file, found, occupied) if tops else None
         if any(file.path.is_relative_to(path) for path in remove):
             reasons[file.path] = "named for removal"
-        elif file.path in moved:
+        elif file.root in renamed or real_path(file.path) in read:  # the latter left a link behind
             reasons[file.path] = "moved"
         elif offline:
             absent[offline] += 1
         elif tops and not all(_was_named_hidden(file.path, top) for top in tops):
             reasons[file.path] = "no longer in its folder"
-        elif file.root in moved_roots:
-            reasons[file.path] = "its folder has moved"
         elif prune and _is_deleted_single_file(file):
             reasons[file.path] = "deleted"
         elif is_gone(file.path):
@@ -76,20 +75,27 @@ def _offline_folder(file: Located, found: Found, occupied: set[Path]) -> Path | 
     return empty if is_format_1 or was_named else None
 
 
-def _moved_files(indexed: list[Located], others: list[Located], intake: Intake) -> set[Path]:
-    """Files that have just been read at another place, so that none of their text is lost."""
-    before = {file.path: file.record.sha256 for file in indexed}  # a new reader moves nothing
-    contents = {f.sha256 for path, f in intake.added.items() if f.sha256 != before.get(path)}
-    moved = {f.path for f in others if f.record.sha256 in contents and is_gone(f.path)}
-    read = intake.added.keys() | intake.unchanged.keys()
-    return moved | {file.path for file in others if real_path(file.path) in read}
+def _renamed_roots(indexed: list[Located], intake: Intake) -> set[Path]:
+    """Roots that are gone, and that have just been read whole and unchanged at one new place."""
+    before = {file.path: file.record.sha256 for file in indexed}
+    arrivals: dict[str, list[Path]] = defaultdict(list)
+    for path, record in intake.added.items():
+        if record.sha256 != before.get(path):  # a file that is only read again has not arrived
+            arrivals[record.sha256].append(path)
+    places: dict[Path, set[Path]] = {}  # where each root may be now
+    for file in indexed:
+        name = decode(file.record.name)
+        possible = _roots_holding(name, arrivals[file.record.sha256])
+        places[file.root] = places.get(file.root, possible) & possible
+    return {root for root, possible in places.items() if possible and is_gone(root)}
 
 
-def _moved_roots(indexed: list[Located], moved: set[Path]) -> set[Path]:
-    """Folders that are gone, and of whose files most have moved."""
-    totals = Counter(file.root for file in indexed)
-    counts = Counter(file.root for file in indexed if file.path in moved)
-    return {root for root, count in counts.items() if 2 * count > totals[root] and is_gone(root)}
+def _roots_holding(name: Path, paths: list[Path]) -> set[Path]:
+    """The roots from which `name` leads to one of the paths."""
+    depth = len(name.parts)
+    if not depth:  # a file that was named by itself is its own root
+        return set(paths)
+    return {path.parents[depth - 1] for path in paths if path.parts[-depth:] == name.parts}
 
 
 def _was_named_hidden(path: Path, top: Path) -> bool:
