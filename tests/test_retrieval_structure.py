@@ -8,6 +8,8 @@ import docx
 import openpyxl
 import pptx
 import pytest
+from openpyxl.styles import Font, PatternFill
+from openpyxl.worksheet.table import Table
 from retrieval_fakes import pdf, read
 
 from robust_rag.retrieval.tables import table_text
@@ -97,8 +99,8 @@ def html_table(header):
     return f"<table>{''.join(rows)}</table>"
 
 
-def filled(table):
-    for row, values in zip(table.rows, [NAMES, *ROWS], strict=True):
+def filled(table, rows=(NAMES, *ROWS)):
+    for row, values in zip(table.rows, rows, strict=True):
         for cell, value in zip(row.cells, values, strict=True):
             cell.text = value
 
@@ -187,6 +189,25 @@ def test_only_column_names_are_taken_for_column_names(rows, text):
     [
         ("a.csv", ",Colour\nKettle,red\nPot,blue", "| Colour\nKettle | red\nPot | blue"),
         ("a.csv", "Shop,2025-01,2025-02\nNorth,5,7", "Shop: North | 2025-01: 5 | 2025-02: 7"),
+        (
+            "a.csv",
+            "Name,Phone,Phone\nAnn,none,desk\nBob,12,34",
+            "Name: Ann | Phone: none | Phone: desk\nName: Bob | Phone: 12 | Phone: 34",
+        ),
+        ("a.csv", "Tag,Tag\nred,big\nblue,small", "Tag: red | Tag: big\nTag: blue | Tag: small"),
+        ("a.csv", ",Q1,Q1\n,Jan,Feb\nNorth,5,7", "North | Q1 Jan: 5 | Q1 Feb: 7"),
+        (
+            "a.html",
+            "<table><tr><td>Area<td colspan=2>Q1<tr><td>Shop<td>Jan<td>Feb<tr><td>York<td>5<td>7",
+            "Area Shop: York | Q1 Jan: 5 | Q1 Feb: 7",
+        ),
+        ("a.csv", "Mon,Tue,Wed\nopen,open,open", "Mon: open | Tue: open | Wed: open"),
+        ("a.md", "Mon|Tue|Wed\n-|-|-\nopen|open|open", "Mon: open | Tue: open | Wed: open"),
+        (
+            "a.html",
+            "<table><tr><th>Mon<th>Tue<th>Wed<tr><td>open<td>open<td>open",
+            "Mon: open | Tue: open | Wed: open",
+        ),
         ("a.csv", "Name\nSmith, Ann\nLee, Bob", "Name\nSmith, Ann\nLee, Bob"),
         (
             "a.tsv",
@@ -234,6 +255,139 @@ def test_an_empty_row_in_a_sheet_does_not_make_the_next_row_a_header(above):
 def test_a_second_table_on_a_sheet_is_known_by_its_numbers_or_its_width(rows, text):
     book = workbook([["Name", "Team", "Room"], ["Ann", "IT", "B2"], [], *rows])
     assert read("a.xlsx", saved(book))[0].text.endswith(f"Room: B2\n\n{text}")
+
+
+def test_a_merged_row_of_a_sheet_is_a_note_and_a_row_of_equal_cells_is_data():
+    book = workbook([["Mon", "Tue", "Wed"], ["Summer"], ["open", "open", "open"]])
+    book.active.merge_cells("A2:C2")
+    assert read("a.xlsx", saved(book))[0].text == "Summer\nMon: open | Tue: open | Wed: open"
+
+
+STAFF = [["Name", "Team", "City"], ["Ann", "IT", "York"], []]
+SHOPS = [["Shop", "Boss", "Goods"], ["North", "Cy", "Tea"]]
+
+
+def mark_header(sheet, number, way):
+    if way == "table":
+        sheet.add_table(Table(displayName=f"T{number}", ref=f"A{number}:C{number + 1}"))
+    for cell in sheet[number]:
+        if way == "bold":
+            cell.font = Font(bold=True)
+        if way == "fill":
+            cell.fill = PatternFill("solid", fgColor="DDDDDD")
+
+
+@pytest.mark.parametrize("way", ["bold", "fill", "table"])
+def test_a_sheets_formatting_tells_a_second_table_from_a_group_of_rows(way):
+    book = workbook([*STAFF, ["Bob", "HR"], ["Di", "Law"], [], *SHOPS])
+    mark_header(book.active, 1, way)
+    mark_header(book.active, 7, way)
+    assert read("a.xlsx", saved(book))[0].text == (
+        "Name: Ann | Team: IT | City: York\nName: Bob | Team: HR\nName: Di | Team: Law\n\n"
+        "Shop: North | Boss: Cy | Goods: Tea"
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "text"),
+    [
+        (SHOPS, "\nShop | Boss | Goods\nNorth | Cy | Tea"),
+        ([["Shop", "Boss", "City"], SHOPS[1]], "\nShop: North | Boss: Cy | City: Tea"),
+        ([["Bob", "", "Hull"], ["Di", "", "Ely"]], "Name: Bob | City: Hull\nName: Di | City: Ely"),
+        ([["Bob", "IT"], ["Di", "HR"]], "Name: Bob | Team: IT\nName: Di | Team: HR"),
+        ([["Bob", "HR"], ["Di", "HR"]], "Name: Bob | Team: HR\nName: Di | Team: HR"),
+    ],
+)
+def test_on_a_plain_sheet_the_values_tell_or_else_no_names_are_given(rows, text):
+    [passage] = read("a.xlsx", saved(workbook([*STAFF, *rows])))
+    assert passage.text == f"Name: Ann | Team: IT | City: York\n{text}"
+
+
+def word_shops(look, bold=False):
+    document = docx.Document()
+    filled(table := document.add_table(2, 3), SHOPS)
+    options = table._tbl.tblPr.find("{*}tblLook").attrib
+    options.clear()
+    options.update({docx.oxml.ns.qn(f"w:{name}"): value for name, value in look.items()})
+    for cell in table.rows[0].cells:
+        cell.paragraphs[0].runs[0].bold = bold
+    return saved(document)
+
+
+def slide_shops(has_header):
+    deck = slides(("Shops", ""))
+    filled(table := deck.slides[0].shapes.add_table(2, 3, 0, 0, 9000, 9000).table, SHOPS)
+    table.first_row = has_header
+    return saved(deck)
+
+
+def sheet_shops(header_rows):
+    book = workbook(SHOPS)
+    book.active.add_table(Table(displayName="Shops", ref="A1:C2", headerRowCount=header_rows))
+    return saved(book)
+
+
+def html_shops(cell):
+    return f"<table><tr>{cell}Shop{cell}Boss{cell}Goods<tr><td>North<td>Cy<td>Tea</table>"
+
+
+@pytest.mark.parametrize(
+    ("name", "with_header", "without"),
+    [
+        ("a.docx", word_shops({"firstRow": "1"}), word_shops({"firstRow": "0"})),
+        ("a.docx", word_shops({"val": "04A0"}), word_shops({"val": "0480"})),
+        ("a.docx", word_shops({"val": "0600"}, bold=True), word_shops({"val": "0600"})),
+        ("a.pptx", slide_shops(True), slide_shops(False)),
+        ("a.xlsx", sheet_shops(1), sheet_shops(0)),
+        ("a.html", html_shops("<th>"), html_shops("<td>")),
+        ("a.html", html_shops("<td><b>"), html_shops("<td>")),
+        (
+            "a.md",
+            "Shop|Boss|Goods\n-|-|-\nNorth|Cy|Tea",
+            "| | | |\n-|-|-\nShop|Boss|Goods\nNorth|Cy|Tea",
+        ),
+    ],
+    ids=lambda value: value if len(value) < 9 else "",
+)
+def test_a_table_of_words_has_a_header_only_if_its_file_says_so(name, with_header, without):
+    assert read(name, with_header)[-1].text == "Shop: North | Boss: Cy | Goods: Tea"
+    assert read(name, without)[-1].text == "Shop | Boss | Goods\nNorth | Cy | Tea"
+
+
+@pytest.mark.parametrize(
+    ("markup", "heading"),
+    [
+        ("## Up to 10<sup>6</sup> cycles", "Up to 10^6 cycles"),
+        ('**Up to 10<SUP class="x">6</SUP>**', "Up to 10^6"),
+        ("## The 2<sup>nd</sup> floor", "The 2nd floor"),
+        ("## Now <del>20</del>15", "Now ~~20~~15"),
+        ("## Model 5<br/>2025", "Model 5 2025"),
+    ],
+)
+def test_tags_in_a_markdown_heading_keep_their_meaning(markup, heading):
+    assert read("a.md", f"{markup}\n\nText.")[0].headings == (heading,)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "elsewhere", "word"),
+    [
+        ("self", "service", "", "self-service"),
+        ("cloud", "based", "", "cloud-based"),
+        ("state-of-the", "art", "", "state-of-the-art"),
+        ("drop", "in", "A drop-in is free.", "drop-in"),
+        ("spare", "pump", "One spare or new pump is left.", "spare-pump"),
+        ("non", "profit", "It is a nonprofit.", "nonprofit"),
+        ("high", "lighted", "", "highlighted"),
+        ("man", "age", "A man of that age is here.", "manage"),
+    ],
+)
+def test_a_compound_keeps_its_hyphen_at_the_end_of_a_pdf_line(left, right, elsewhere, word):
+    text = [
+        f"For the boiler on the second floor of the plant, go and ask for the {left}-",
+        f"{right} desk at the depot. The technician will then check the whole of it.",
+    ]
+    page = [(72, 700 - 14 * n, line) for n, line in enumerate(text)]
+    assert f"the {word} desk" in read("a.pdf", pdf(page, elsewhere or "The end."))[0].text
 
 
 def test_a_pdf_table_of_words_does_not_continue_one_of_numbers():

@@ -20,7 +20,7 @@ from robust_rag.retrieval.passages import to_line
 from robust_rag.retrieval.readers import READERS
 from robust_rag.retrieval.sections import Document
 
-READER_VERSION = 3
+READER_VERSION = 4
 """Raise it when a file would give other passages, so that indexing reads each file again."""
 
 

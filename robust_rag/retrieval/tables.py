@@ -2,21 +2,38 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, pairwise, zip_longest
+from itertools import pairwise, zip_longest
 from typing import TypeAlias
 
 from robust_rag.retrieval.sections import NAME_CHARS
 from robust_rag.retrieval.text import single_spaced
 
 Row: TypeAlias = Sequence[str]
-"""A merged cell's text is given at every position that it covers."""
+"""A merged cell's text is given at every position that it covers; see `Merged`."""
 
 _NUMBER = re.compile(r"[-+−(]?[$€£¥]? ?\d[\d .,'/:-]*[%$€£)]?")
 _PERIOD = re.compile(r"(?:19|20)\d\d(?:[-/]\d\d)?")  # 2025, 2025-01, 2024/25
 _GROUP_CHARS = 300  # rows without column names are grouped in paragraphs that a passage holds whole
 
 
-def table_text(rows: Iterable[Row], *, header_rows: int = 0, expect_header: bool = False) -> str:
+class Merged(str):
+    """The text of a merged cell in a column after its first, as against an equal value."""
+
+    __slots__ = ()
+
+
+def with_text(cell: str, text: str) -> str:
+    """The cell with another text. It stays merged if it was."""
+    return Merged(text) if isinstance(cell, Merged) else text
+
+
+def table_text(
+    rows: Iterable[Row],
+    *,
+    header_rows: int = 0,
+    expect_header: bool = False,
+    headerless: bool = False,
+) -> str:
     """A line for each row, as "Part: KT-1 | Price: 10".
 
     Args:
@@ -24,15 +41,17 @@ def table_text(rows: Iterable[Row], *, header_rows: int = 0, expect_header: bool
             is taken if it reads as names. Where that is in doubt, it is repeated above the rows.
         expect_header: The format has column names by custom, so two columns of words leave no
             doubt. Elsewhere they may be fields with their values.
+        headerless: The document could mark a header and does not, so the first row is taken only
+            if it has names above columns of numbers.
     """
-    table = [[single_spaced(cell) for cell in row] for row in rows]
+    table = [[with_text(cell, single_spaced(cell)) for cell in row] for row in rows]
     has_empty_corner = header_rows > 0 and any(table[0]) and not table[0][0]
     start = 0 if has_empty_corner else header_position(table)
     captions = [_joined(dict.fromkeys(filter(None, row))) for row in table[:start] if any(row)]
     body = [row for row in table[start:] if any(row)]
     count = header_rows - start
     if count <= 0:
-        count = _guess_header_rows(body, expect_header)
+        count = _guess_header_rows(body, expect_header, headerless)
     if 0 < count < len(body):
         columns = zip_longest(*body[:count], fillvalue="")
         names = [" ".join(dict.fromkeys(filter(None, column))) for column in columns]
@@ -43,30 +62,9 @@ def table_text(rows: Iterable[Row], *, header_rows: int = 0, expect_header: bool
     return "\n".join([*captions, "\n\n".join(_grouped(body))])
 
 
-def sheet_tables(rows: Iterable[Row]) -> list[list[Row]]:
-    """The tables on a sheet. After an empty row, one starts only with a new row of names."""
-    tables: list[list[Row]] = []
-    kinds: dict[int, set[str]] = {}  # of the data in each column of the last table
-    for is_filled, group in groupby(rows, key=any):
-        if not is_filled:
-            continue
-        block = list(group)
-        first, *below = block[header_position(block) :]
-        if not tables or (below and reads_as_names(first) and _is_new_table(first, below, kinds)):
-            tables.append(block)
-            kinds, data = {column: set() for column, cell in enumerate(first) if cell}, below
-        else:
-            tables[-1] += block
-            data = block
-        for column, found in _kinds(data).items():
-            if column in kinds or any(found):
-                kinds.setdefault(column, set()).update(found)
-    return tables
-
-
 def header_position(rows: Sequence[Row]) -> int:
     """The number of rows above the table proper, such as its title and its date."""
-    widths = [len(set(filter(None, row))) for row in rows]
+    widths = [_count_cells(row) for row in rows]
     widest = max(widths, default=0)
     least = min(widest, max(2, widest // 2 + 1))
     for position, row in enumerate(rows):
@@ -77,6 +75,13 @@ def header_position(rows: Sequence[Row]) -> int:
     return 0
 
 
+def cell_kind(cell: str) -> str:
+    """One of "number", "text", and "" for an empty cell."""
+    if not cell:
+        return ""
+    return "number" if _NUMBER.fullmatch(cell) else "text"
+
+
 def reads_as_names(row: Row) -> bool:
     """Years and months may name columns, but other numbers are data."""
     names = [cell for cell in row if cell]
@@ -85,47 +90,46 @@ def reads_as_names(row: Row) -> bool:
     return len(names) > 1 and not has_data and not has_prose
 
 
-def _guess_header_rows(rows: Sequence[Row], expect_header: bool) -> int:
+def _guess_header_rows(rows: Sequence[Row], expect_header: bool, headerless: bool) -> int:
     if len(rows) < 2 or not reads_as_names(rows[0]):
         return 0
     if len(rows) > 2 and _is_grouped_header(*rows[:3]):
         return 2
+    if headerless and not any(map(_is_name_above_numbers, zip_longest(*rows, fillvalue=""))):
+        return 0
     if expect_header or any(sum(map(bool, row)) > 2 for row in rows):
         return 1
     above_numbers = all(_pattern(row)[-1] == "number" for row in rows[1:])
     return int(above_numbers and len(rows) > 2 and _pattern(rows[0])[-1] == "text")
 
 
+def _is_name_above_numbers(column: Sequence[str]) -> bool:
+    name, *cells = column
+    values = list(filter(None, cells))
+    if not name or set(map(cell_kind, values)) != {"number"}:
+        return False
+    return cell_kind(name) == "text" or not all(map(_PERIOD.fullmatch, values))
+
+
 def _is_grouped_header(groups: Row, names: Row, first: Row) -> bool:
-    """Whether a name such as "Q1", merged or followed by gaps, is above "Jan" and "Feb"."""
-    has_spans = any(cell in ("", left) for left, cell in pairwise(groups))
+    """Whether a name such as "Q1", merged or followed by gaps, is above "Jan" and "Feb".
+
+    A name that is merely repeated counts only if the second row has no first cell of its own.
+    """
+    has_spans = any(not cell or isinstance(cell, Merged) for cell in groups[1:])
+    if names[0] in ("", groups[0]):
+        has_spans |= any(cell == left for left, cell in pairwise(groups))
     is_unlike_data = "number" in _pattern(first) and _pattern(names) != _pattern(first)
     return has_spans and all(names[1:]) and reads_as_names(names) and is_unlike_data
 
 
-def _is_new_table(first: Row, below: Sequence[Row], above: dict[int, set[str]]) -> bool:
-    """Whether these rows differ from the table above in their columns, or in holding numbers."""
-    for column, under in _kinds(below).items():
-        known = above.get(column, set())
-        if column >= len(first) or not first[column]:
-            if known and "" not in known and not any(under):  # a narrower table
-                return True
-            continue
-        was_numbers = known - {""} == {"number"}
-        turns_to_numbers = known - {""} == {"text"} and under - {""} == {"number"}
-        if column not in above or was_numbers or turns_to_numbers:
-            return True
-    return False
-
-
-def _kinds(rows: Iterable[Row]) -> dict[int, set[str]]:
-    """What the cells of each column are: "number", "text", or "" for empty."""
-    columns = zip_longest(*set(map(_pattern, rows)), fillvalue="")
-    return dict(enumerate(map(set, columns)))
+def _count_cells(row: Row) -> int:
+    """The number of filled cells, in which a merged one counts once."""
+    return sum(bool(cell) and not isinstance(cell, Merged) for cell in row)
 
 
 def _pattern(row: Row) -> tuple[str, ...]:
-    return tuple("number" if _NUMBER.fullmatch(cell) else "text" if cell else "" for cell in row)
+    return tuple(map(cell_kind, row))
 
 
 def _is_filled(rows: Sequence[Row], column: int) -> bool:
@@ -134,7 +138,8 @@ def _is_filled(rows: Sequence[Row], column: int) -> bool:
 
 def _is_note(row: Row) -> bool:
     """Whether one text is merged across the whole table."""
-    return len(row) > 2 and len(set(row)) == 1 and not _NUMBER.fullmatch(row[0])
+    is_one_cell = all(isinstance(cell, Merged) for cell in row[1:])
+    return len(row) > 2 and is_one_cell and not _NUMBER.fullmatch(row[0])
 
 
 def _labelled(row: Row, names: Row) -> str:

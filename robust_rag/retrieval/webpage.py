@@ -19,7 +19,7 @@ from robust_rag.retrieval.sections import (
     could_be_heading,
     title_heading,
 )
-from robust_rag.retrieval.tables import table_text
+from robust_rag.retrieval.tables import Merged, header_position, table_text
 from robust_rag.retrieval.text import ORDINAL_ENDINGS, single_spaced
 from robust_rag.retrieval.visibility import remove_hidden
 
@@ -148,9 +148,20 @@ def _rows_text(rows: list[HtmlElement]) -> str:
     grid = _grid(rows)
     in_header = (not row.xpath("td") or row.getparent().tag == "thead" for row in rows)
     header_rows = len(list(takewhile(bool, in_header)))
-    while header_rows > 1 and len(set(grid[header_rows - 1])) == 1:
+    while header_rows > 1 and _is_one_cell(grid[header_rows - 1]):
         header_rows -= 1  # it names the first group of rows, and no column
-    return table_text(grid, header_rows=header_rows)
+    headerless = not header_rows and not _is_bold(rows[header_position(grid)])
+    return table_text(grid, header_rows=header_rows, headerless=headerless)
+
+
+def _is_one_cell(row: list[str]) -> bool:
+    return all(isinstance(cell, Merged) for cell in row[1:]) or not any(row)
+
+
+def _is_bold(element: HtmlElement) -> bool:
+    """Whether it has text, and all of that is bold."""
+    plain = element.xpath(".//text()[not(ancestor::b or ancestor::strong or ancestor::th)]")
+    return bool(element.text_content().strip()) and not "".join(plain).strip()
 
 
 def _field(name: HtmlElement, value: HtmlElement) -> str:
@@ -166,7 +177,8 @@ def _grid(rows: list[HtmlElement]) -> list[list[str]]:
             while column in grid[number]:
                 column += 1
             columns = range(column, column + min(_span(cell, "colspan"), _WIDEST_SPAN))
-            covered = dict.fromkeys(columns, _text(cell))
+            text = _text(cell)
+            covered = dict.fromkeys(columns, Merged(text)) | {column: text}
             for below in grid[number : number + _span(cell, "rowspan")]:
                 below.update(covered)
     return [[cells.get(i, "") for i in range(max(cells, default=-1) + 1)] for cells in grid]

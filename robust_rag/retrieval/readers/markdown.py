@@ -4,6 +4,7 @@ import logging
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
+from itertools import starmap, zip_longest
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 
@@ -23,7 +24,7 @@ from robust_rag.retrieval.sections import (
     title_heading,
 )
 from robust_rag.retrieval.tables import table_text
-from robust_rag.retrieval.text import one_line, without_unseen
+from robust_rag.retrieval.text import ORDINAL_ENDINGS, one_line, without_unseen
 from robust_rag.retrieval.trust import TrustReader
 from robust_rag.retrieval.webpage import title_and_blocks
 
@@ -40,6 +41,9 @@ _MDX_INDENT = re.compile(r"^ {4,}(?=#{2,6} |\|)", re.MULTILINE)
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
 _LIST_MARKER = re.compile(r"^[> \t]*(?:[-*+]|\d+[.)]) ")
 _BARE_TAG = re.compile(r"<(\w+)>")
+_TAG_NAME = re.compile(r"<(/?\w+)")
+_STRUCK = ("del", "/del", "s", "/s", "strike", "/strike")
+_TAG_SIGNS = {"sup": "^", "br": " "} | dict.fromkeys(_STRUCK, "~~")
 
 _BLOCKS = MarkdownIt("commonmark").enable("table").disable("inline")
 _MDX_BLOCKS = MarkdownIt("commonmark").enable("table").disable(["inline", "code", "html_block"])
@@ -79,7 +83,7 @@ def _blocks(text: str, *, mdx: bool) -> Iterator[Block]:
         elif token.type == "table_open":
             header = _LIST_MARKER.sub("", lines[start]) if token.level else lines[start]
             rows = map(_cells, [header, *lines[start + 2 : end]])
-            blocks = [table_text(rows, header_rows=1)]
+            blocks = [_table(list(rows))]
         elif token.type == "html_block" and _is_whole_table(token.content):
             _, blocks = title_and_blocks(token.content)
         elif token.type == "html_block" and _is_comment(token.content):
@@ -109,6 +113,15 @@ def _source(lines: list[str]) -> str:
     return "\n".join(lines).replace(f"\n{_CONTINUED}", " ").strip("\n")
 
 
+def _table(rows: list[list[str]]) -> str:
+    """Markdown requires a header, so a table that has none leaves it empty."""
+    header, *body = rows
+    if any(header):
+        return table_text(rows, header_rows=1)
+    is_bold = bool(body) and all(_BOLD_LINE.fullmatch(cell) for cell in body[0] if cell)
+    return table_text(body, headerless=not is_bold)
+
+
 def _cells(line: str) -> list[str]:
     """markdown-it would drop the cells of a row that is longer than the header."""
     inside = line.lstrip("> \t").rstrip().removeprefix("|").removesuffix("|")
@@ -130,7 +143,19 @@ def _bold_heading(paragraph: Token) -> str | None:
 
 def _plain(markup: str) -> str:
     [inline] = _INLINE.parseInline(markup.replace("\n", " "))
-    return "".join(token.content for token in inline.children or () if _is_text(token)).strip()
+    tokens = inline.children or []
+    return "".join(starmap(_spelled_out, zip_longest(tokens, tokens[1:]))).strip()
+
+
+def _spelled_out(token: Token, following: Token | None) -> str:
+    """A token's text. A tag whose loss would change the meaning becomes a sign, as in HTML."""
+    if _is_text(token):
+        return token.content
+    tag = _TAG_NAME.match(token.content) if token.type == "html_inline" else None
+    name = tag[1].lower() if tag else ""
+    if name == "sup" and following and following.content.strip() in ORDINAL_ENDINGS:
+        return ""
+    return _TAG_SIGNS.get(name, "")
 
 
 def _is_text(token: Token) -> bool:

@@ -8,6 +8,7 @@ import anydoc
 
 from robust_rag.errors import DocumentError
 from robust_rag.retrieval.readers import ooxml
+from robust_rag.retrieval.readers.sheet_marks import unmarked
 from robust_rag.retrieval.sections import (
     IMPLIED_LEVEL,
     Block,
@@ -17,7 +18,8 @@ from robust_rag.retrieval.sections import (
     sections,
     title_heading,
 )
-from robust_rag.retrieval.tables import sheet_tables, table_text
+from robust_rag.retrieval.sheets import sheet_texts
+from robust_rag.retrieval.tables import Merged, header_position, table_text
 
 
 def read_word(file: BinaryIO, name: str) -> Iterator[Document]:
@@ -39,7 +41,7 @@ def read_workbook(file: BinaryIO, name: str) -> Iterator[Document]:
     blocks: list[Block] = []
     for block in _convert(ooxml.workbook_package(file), "xlsx").blocks:
         if block.table:
-            blocks += map(table_text, sheet_tables(_rows(block.table)))
+            blocks += sheet_texts(map(unmarked, _rows(block.table)))
         else:
             blocks += _blocks([block])
     return sections(Document(PurePosixPath(name).stem, name, ""), blocks)
@@ -67,9 +69,9 @@ def _blocks(blocks: Iterable[anydoc.Block] | None) -> Iterator[Block]:
             cells = (slot.cell for row in block.table.grid for slot in row if slot.cell)
             yield from _blocks(inner for cell in cells for inner in cell.blocks)
         elif block.table:
-            yield table_text(_rows(block.table))
+            yield _table(block.table)
         else:
-            yield block.text or words or _text(block.blocks)
+            yield _unmarked_text(block.text) or words or _text(block.blocks)
 
 
 def _text(blocks: Iterable[anydoc.Block] | None) -> str:
@@ -89,12 +91,28 @@ def _marker(kind: str, number: int) -> str:
     return "-" if kind == "bullet" else f"{number}."
 
 
+def _table(table: anydoc.Table) -> str:
+    rows = _rows(table)
+    inlines = (inline for row in table.grid for inline in _inlines(row))
+    if not any(ooxml.NO_HEADER in (inline.text or "") for inline in inlines):
+        return table_text(rows)
+    first_row = table.grid[header_position(rows)]
+    return table_text(rows, headerless=not _is_bold(_inlines(first_row)))
+
+
+def _inlines(row: Iterable[anydoc.CellSlot]) -> Iterator[anydoc.Inline]:
+    for slot in row:
+        for block in slot.cell.blocks if slot.cell else ():
+            yield from block.content or ()
+
+
 def _rows(table: anydoc.Table) -> list[list[str]]:
     rows = [[_text(slot.cell.blocks) if slot.cell else "" for slot in row] for row in table.grid]
     for row, slots in zip(rows, table.grid, strict=True):
         for column, slot in enumerate(slots):
             if slot.origin_row is not None and slot.origin_col is not None:
-                row[column] = rows[slot.origin_row][slot.origin_col]
+                text = rows[slot.origin_row][slot.origin_col]
+                row[column] = text if slot.origin_col == column else Merged(text)
     return rows
 
 
@@ -113,5 +131,9 @@ def _inline(inline: anydoc.Inline) -> str:
         return "[x]" if inline.checked else "[ ]"
     if inline.target and inline.target.kind == "external":
         return f"[{_words(inline.content)}]({inline.target.value})"
-    text = inline.text or inline.alt or _words(inline.content)
+    text = _unmarked_text(inline.text) or inline.alt or _words(inline.content)
     return f"~~{text}~~" if inline.style and inline.style.strike else text
+
+
+def _unmarked_text(text: str | None) -> str:
+    return (text or "").replace(ooxml.NO_HEADER, "")

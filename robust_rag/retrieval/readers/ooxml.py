@@ -1,7 +1,7 @@
 """Prepare Office packages for anydoc.
 
 It would show hidden text and slides, read 10^6 as 106, run one slide into the next, and drop
-non-breaking hyphens and the rows that a filter hides.
+non-breaking hyphens, the rows that a filter hides, and what marks a table's header.
 """
 
 import io
@@ -14,7 +14,12 @@ from lxml import etree
 
 from robust_rag.errors import DocumentError
 from robust_rag.retrieval.readers.decoding import SIZE_LIMIT
+from robust_rag.retrieval.readers.sheet_marks import mark_headers
+from robust_rag.retrieval.readers.xml_parts import parse
 from robust_rag.retrieval.text import ORDINAL_ENDINGS
+
+NO_HEADER = "\ufdd2"
+"""A noncharacter, put before the first text of a table whose file says that it has no header."""
 
 _XML_LIMIT = 4 * SIZE_LIMIT
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # an encrypted package, or Office 2003's format
@@ -24,13 +29,14 @@ _IS_RAISED = etree.XPath("*/*[local-name()='vertAlign']/@*='superscript' or */@b
 _CAN_FOLD_ROWS = re.compile(rb"autoFilter|tablePart|outlineLevel=\"[1-9]")
 _HIDDEN_ROW = re.compile(rb'(<(?:\w+:)?row\b[^<>]*?) hidden="(?:1|true)"')
 _OFF = ("0", "false", "off")
+_FIRST_ROW_BIT = 0x20
 
 
 def word_package(file: BinaryIO) -> bytes:
     parts = _parts(file, "docx")
     for name in parts:
         if name.startswith("word/") and name.count("/") == 1 and name.endswith(".xml"):
-            parts[name] = _with_plain_runs(parts[name])
+            parts[name] = _prepared(parts[name])
     return _zipped(parts)
 
 
@@ -39,6 +45,7 @@ def workbook_package(file: BinaryIO) -> bytes:
     for name, xml in parts.items():
         if name.startswith("xl/worksheets/") and _CAN_FOLD_ROWS.search(xml):
             parts[name] = _HIDDEN_ROW.sub(rb"\1", xml)
+    mark_headers(parts)
     return _zipped(parts)
 
 
@@ -47,18 +54,18 @@ def slide_packages(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
     parts = _parts(file, "pptx")
     if _PRESENTATION not in parts:
         raise DocumentError("damaged, or not a .pptx file")
-    presentation = _parse(parts.pop(_PRESENTATION))
-    links = _parse(parts["ppt/_rels/presentation.xml.rels"])
+    presentation = parse(parts.pop(_PRESENTATION))
+    links = parse(parts["ppt/_rels/presentation.xml.rels"])
     targets = {link.get("Id"): link.get("Target") for link in links}
     for name in parts:
         if name.startswith("ppt/slides/") and name.endswith(".xml"):
-            parts[name] = _with_plain_runs(parts[name])
+            parts[name] = _prepared(parts[name])
     shared = _zipped(parts)
     for slides in presentation.findall("{*}sldIdLst"):
         for number, slide in enumerate(list(slides), 1):
             [link] = slide.xpath("@*[local-name()='id' and namespace-uri()]")
             name = "ppt/" + targets[link].removeprefix("/ppt/")
-            if _parse(parts[name]).get("show") not in _OFF:
+            if parse(parts[name]).get("show") not in _OFF:
                 slides[:] = [slide]
                 yield number, _zipped({_PRESENTATION: etree.tostring(presentation)}, shared)
 
@@ -78,9 +85,17 @@ def _parts(file: BinaryIO, kind: str) -> dict[str, bytes]:
         raise DocumentError(f"damaged, or not a .{kind} file") from error
 
 
-def _with_plain_runs(xml: bytes) -> bytes:
+def _prepared(xml: bytes) -> bytes:
+    root = parse(xml)
+    _make_runs_plain(root)
+    for table in root.iter("{*}tbl"):
+        if _says_no_header(table):
+            _mark_headerless(table)
+    return etree.tostring(root)
+
+
+def _make_runs_plain(root: etree._Element) -> None:
     """Spell out hyphens, empty the hidden runs of text, and put "^" before the raised ones."""
-    root = _parse(xml)
     was_raised = False
     for run in root.iter("{*}r"):
         for hyphen in run.findall("{*}noBreakHyphen"):
@@ -95,11 +110,31 @@ def _with_plain_runs(xml: bytes) -> bytes:
         if is_raised and not was_raised and words and words not in ORDINAL_ENDINGS:
             texts[0].text = f"^{texts[0].text or ''}"
         was_raised = is_raised
-    return etree.tostring(root)
 
 
-def _parse(xml: bytes) -> etree._Element:
-    return etree.fromstring(xml, etree.XMLParser(resolve_entities=False, huge_tree=True))
+def _says_no_header(table: etree._Element) -> bool:
+    """Whether the "Header Row" option is off. anydoc would guess at a header regardless."""
+    if table.find("{*}tr/{*}tc/{*}txBody") is not None:  # PowerPoint
+        properties = table.find("{*}tblPr")
+        return properties is None or properties.get("firstRow", "0") in _OFF
+    repeated = table.find("{*}tr/{*}trPr/{*}tblHeader")
+    if repeated is not None and not any(value in _OFF for value in repeated.values()):
+        return False
+    look = table.find("{*}tblPr/{*}tblLook")
+    if look is None:
+        return False
+    options = {etree.QName(name).localname: value for name, value in look.items()}
+    if "firstRow" in options:
+        return options["firstRow"] in _OFF
+    return not int(options.get("val") or "0", 16) & _FIRST_ROW_BIT  # as Word 2007 writes it
+
+
+def _mark_headerless(table: etree._Element) -> None:
+    for path in ("{*}tr/{*}tc/{*}p/{*}r/{*}t", "{*}tr/{*}tc/{*}txBody/{*}p/{*}r/{*}t"):
+        for text in table.iterfind(path):
+            if text.text and text.text.strip():
+                text.text = NO_HEADER + text.text
+                return
 
 
 def _zipped(parts: dict[str, bytes], onto: bytes = b"") -> bytes:

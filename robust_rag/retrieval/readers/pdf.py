@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import PurePosixPath
 from typing import BinaryIO
 
@@ -11,6 +12,7 @@ import pypdfium2
 from liteparse import LiteParse
 
 from robust_rag.errors import DocumentError
+from robust_rag.retrieval.readers.hyphens import Hyphens, with_hyphens
 from robust_rag.retrieval.readers.pdf_page import Page, Table, read_page
 from robust_rag.retrieval.sections import Block, Document, Heading, could_be_heading, sections
 from robust_rag.retrieval.tables import Row, reads_as_names, table_text
@@ -45,6 +47,8 @@ def read_pdf(file: BinaryIO, name: str) -> Iterator[Document]:
         raise DocumentError("no page has text; a scan needs OCR first")
     if blank:
         log.warning(one_line(f"{name}: no text on {blank} of {page_count} pages; scans need OCR."))
+    hyphens = Hyphens(page.printed for page in pages)
+    pages = [_with_compounds(page, hyphens.compounds(page.printed)) for page in pages]
     document = Document(title or PurePosixPath(name).stem, name, "")
     yield from sections(document, _blocks(document, pages))
     yield from (_on_page(document, page)._replace(text=page.loose_text) for page in pages)
@@ -61,6 +65,19 @@ def _title_and_page_count(data: bytes) -> tuple[str, int]:
         raise DocumentError(
             "needs a password; save a copy without one" if locked else "damaged, or not a PDF"
         ) from error
+
+
+def _with_compounds(page: Page, compounds: dict[str, str]) -> Page:
+    mend = partial(with_hyphens, compounds=compounds)
+    blocks: list[Heading | Table | str] = []
+    for block in page.blocks:
+        if isinstance(block, Table):
+            blocks.append(Table([list(map(mend, row)) for row in block.rows]))
+        elif isinstance(block, Heading):
+            blocks.append(Heading(block.level, mend(block.text)))
+        else:
+            blocks.append(mend(block))
+    return page._replace(blocks=blocks, margin_lines=set(map(mend, page.margin_lines)))
 
 
 def _on_page(document: Document, page: Page) -> Document:

@@ -28,13 +28,16 @@ class Page(NamedTuple):
     """Text whose place among the headings is not known."""
     margin_lines: set[str]
     """The text that stands in the top or bottom margin."""
+    printed: list[str]
+    """The pieces of text as they are drawn, before lines are joined."""
 
 
 def read_page(page: ParsedPage) -> Page:
     blocks = [part for block in page.blocks or () if (part := _block(block, page.text_items))]
     loose_text = "\n".join([*_dropped_lines(page, blocks), *_unprinted_fields(page)])
     margin_lines = {_plain(b.text) for b in page.blocks or () if b.text and _is_in_margin(b, page)}
-    return Page(page.page_num, blocks, loose_text, margin_lines)
+    printed = [item.text for item in page.text_items]
+    return Page(page.page_num, blocks, loose_text, margin_lines, printed)
 
 
 def _is_in_margin(block: LayoutBlock, page: ParsedPage) -> bool:
