@@ -1,0 +1,10 @@
+"""Numbers, quantities, dates, identifiers and names, compared by what they mean.
+
+Texts may be in English, German, Spanish or French, and two texts need not share a language.
+"""
+
+from robust_rag.check.values.names import confused_names
+from robust_rag.check.values.reading import find_values, stated_values, unsupported_values
+from robust_rag.check.values.value import Value
+
+__all__ = ["Value", "confused_names", "find_values", "stated_values", "unsupported_values"]

@@ -1,0 +1,59 @@
+"""A value in a text, and the rule by which another text supports it."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Size:
+    """An amount in base units, with the margin within which it may be a rounding of another."""
+
+    dimension: str
+    amount: float
+    unit: float
+    margin: float
+
+
+@dataclass
+class Value:
+    """The slice `start:end` of a text, as canonical forms such as "date 2021-3-3"."""
+
+    start: int
+    end: int
+    needs: list[set[str]]
+    """Evidence supports the value if it implies every form in one of these sets."""
+    implies: set[str]
+    """Its own forms and the less precise ones: "14 kg" implies "number 14"."""
+    certain: bool = True
+    """Words such as "one" and "May" need not be values. They give support and need none."""
+    sizes: list[Size] = field(default_factory=list)
+
+
+class StatedValues:
+    """The values of one text, indexed for look-up."""
+
+    def __init__(self, values: Iterable[Value]) -> None:
+        self._forms: set[str] = set()
+        self._amounts: dict[tuple[str, float], list[float]] = defaultdict(list)
+        for value in values:
+            self._forms |= value.implies
+            for size in value.sizes:
+                self._amounts[size.dimension, size.unit].append(size.amount)
+        for amounts in self._amounts.values():
+            amounts.sort()
+
+    def supports(self, value: Value, *, rounding: bool = False) -> bool:
+        """A conversion between units may always be rounded; any other amount only on request."""
+        if any(forms <= self._forms for forms in value.needs):
+            return True
+        return any(self._has_near(size, rounding) for size in value.sizes)
+
+    def _has_near(self, size: Size, rounding: bool) -> bool:
+        for (dimension, unit), amounts in self._amounts.items():
+            if dimension == size.dimension and (rounding or unit != size.unit):
+                index = bisect_right(amounts, size.amount - size.margin)
+                if index < len(amounts) and amounts[index] < size.amount + size.margin:
+                    return True
+        return False
