@@ -85,7 +85,8 @@ class RobustLLM:
         dtype: "auto" is bfloat16 where the hardware has it, else float32.
         tokenizer: A Hub id, folder or loaded tokenizer, if not the model's own.
         reader: A folder with a copy of the judge's reader, in place of its download.
-        revision: The model's branch, tag or commit on the Hub.
+        revision: The model's branch, tag or commit on the Hub. By default it is the one that the
+            adapter was trained for, or else our pin of a model that we chose, or else main.
         model_kwargs: For `from_pretrained`.
         chat_template_kwargs: For `apply_chat_template`.
     """

@@ -1,6 +1,7 @@
 """Build a generator and its check from the settings. This module imports torch."""
 
 import os
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -25,7 +26,8 @@ def load_local(settings: Settings) -> tuple[LocalGenerator, StartCheck | None]:
     checks = settings.method != "plain"
     if checks:
         stack.require_judging()
-    model = load_model_for(settings)
+    revision = settings.revision or stack.revision_of(settings.model)
+    model = load_model_for(replace(settings, revision=revision))
     weights = stack.judging(model) if checks else None
     model = stack.tuned(model)
     generator = LocalGenerator(model, stack.edits.loreft if stack.edits else None)
@@ -34,7 +36,8 @@ def load_local(settings: Settings) -> tuple[LocalGenerator, StartCheck | None]:
     if settings.method == "robust":
         chosen = calibration_for(generator, weights)
         # The extractor's cast takes memory for a moment, so it comes before the model is read in.
-        extractor = load_extractor(settings, chosen, model.network.device, model.model.dtype)
+        device, dtype = model.network.device, model.model.dtype
+        extractor = load_extractor(settings, chosen, device, dtype, store.reader_revision(weights))
         start_check = partial(ContextCheck, chosen, extractor, drafter_for(weights))
     elif checks:
         start_check = partial(PaperCheck, GrftModel(store.require_grft(model, weights)))
@@ -60,9 +63,17 @@ def drafter_for(weights: store.Weights | None, grft: type[GrftModel] = GrftModel
 
 
 def load_extractor(
-    settings: Settings, chosen: Calibration, device: torch.device, dtype: torch.dtype
+    settings: Settings,
+    chosen: Calibration,
+    device: torch.device,
+    dtype: torch.dtype,
+    revision: str | None = None,
 ) -> AnswerExtractor:
-    extractor = AnswerExtractor(settings.reader or chosen.reader, device, dtype)
+    """`revision` is that of the calibration's own extractor."""
+    if settings.reader:
+        extractor = AnswerExtractor(settings.reader, device, dtype)
+    else:
+        extractor = AnswerExtractor(chosen.reader, device, dtype, revision)
     if len(chosen.private.weights) != extractor.width:
         raise AdapterError(f"The judge was calibrated with another reader, {chosen.reader}.")
     return extractor

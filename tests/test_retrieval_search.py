@@ -87,7 +87,7 @@ def models(monkeypatch):
     class Model:
         max_seq_length = tokenizer = None
 
-        def __init__(self, name, device):
+        def __init__(self, name, device, revision):
             self.device, self.seen = device, []
             self.prompts = {"query": "Q: " if "prompted" in name else "", "document": ""}
             loaded.append(self)

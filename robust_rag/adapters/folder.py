@@ -1,6 +1,7 @@
 """What adapter folders of every kind share: a config, a model card, and whose weights they are."""
 
 import json
+import logging
 import os
 from importlib.metadata import version
 from pathlib import Path
@@ -14,6 +15,8 @@ from robust_rag.engine.fingerprint import Fingerprint
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import AdapterError
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 3
 CONFIG_FILE = "robust_rag_config.json"
 CARD_FILE = "README.md"
@@ -25,6 +28,7 @@ class BaseConfig(BaseModel, frozen=True):
     kind: str
     base_model: str
     revision: str | None
+    """The base model's commit on the Hub. None if it came from a folder."""
     fingerprint: Fingerprint
     recipe: dict[str, Any]
     """With the data and the seed."""
@@ -36,10 +40,29 @@ class BaseConfig(BaseModel, frozen=True):
     def require_base(self, model: LanguageModel) -> None:
         if not self.fingerprint.matches(Fingerprint.of(model.model)):
             raise AdapterError(self.mismatch(model))
+        self.warn_of_other_revision(model)
+
+    def is_for_other_revision(self, model: LanguageModel) -> bool:
+        both_known = self.revision is not None and model.revision is not None
+        return both_known and self.base_model == model.name and self.revision != model.revision
+
+    def warn_of_other_revision(self, model: LanguageModel) -> None:
+        """The fingerprint covers the weights, but neither the tokenizer nor the chat template."""
+        if self.is_for_other_revision(model):
+            log.warning(
+                f"The adapter was trained for {self.base_model} at revision {self.revision}, and "
+                f"this is {model.revision}. Its chat template or tokenizer may differ."
+            )
 
     def mismatch(self, model: LanguageModel) -> str:
         if model.quantised:
             return f"The adapter was trained for {self.base_model}, not for this quantised model."
+        if self.is_for_other_revision(model):
+            return (
+                f"The adapter was trained for {self.base_model} at revision {self.revision}, whose "
+                f"weights are not those of {model.revision}. Pass revision={self.revision!r} to "
+                "use it."
+            )
         return (
             f"The adapter was trained for another model, {self.base_model}, whose weights are "
             f"not those of {model.name}. Pass model={self.base_model!r} to use it."

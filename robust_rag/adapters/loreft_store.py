@@ -61,7 +61,7 @@ def import_reft(
         )
     config = LoreftConfig(
         base_model=base.name,
-        revision=revision,
+        revision=base.revision,
         fingerprint=fingerprint,
         sites=loreft.sites,
         recipe={"imported_from": "pyreft", "positions": positions},

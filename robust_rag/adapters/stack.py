@@ -27,6 +27,7 @@ class Stack:
         configs = [(path, folder.read_config(path, folder.BaseConfig)) for path in paths]
         judges = [path for path, config in configs if config.kind in store.KINDS]
         self._changes = [pair for pair in configs if pair[0] not in judges]
+        self._configs = [config for _, config in configs]
         self._auto = "auto" in names
         self._rl = any(map(names_bundled_rl, names))
         if len(judges) + self._auto > 1 or len(self._changes) + self._rl > 1:
@@ -37,6 +38,11 @@ class Stack:
         self._chosen = store.load_any(judges[0]) if judges else None
         loreft = (path for path, config in self._changes if config.kind == "loreft")
         self.edits = next(map(loreft_store.load, loreft), None)
+
+    def revision_of(self, model: object) -> str | None:
+        """The revision of this model that the named adapters were trained for, if they tell."""
+        recorded = (config.revision for config in self._configs if config.base_model == model)
+        return next(filter(None, recorded), None)
 
     def require_judging(self) -> None:
         for path, config in self._changes:

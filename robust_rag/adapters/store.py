@@ -1,5 +1,6 @@
 """Grft weights and the judge's calibration on disk, and those that ship in the package."""
 
+import logging
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from robust_rag.check.calibration import Calibration
 from robust_rag.engine.fingerprint import Fingerprint
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import AdapterError
+
+log = logging.getLogger(__name__)
 
 WEIGHTS_FILE = "grft.safetensors"
 BUNDLED = Path(__file__).parent / "bundled"
@@ -35,6 +38,8 @@ class JudgeConfig(BaseConfig, frozen=True):
 
     kind: Literal["judge"] = "judge"
     judge: Calibration
+    reader_revision: str | None = None
+    """The commit of the answer extractor that `judge` was fitted with."""
 
 
 class AdapterConfig(BaseConfig, frozen=True):
@@ -46,6 +51,8 @@ class AdapterConfig(BaseConfig, frozen=True):
     calibration: GateInputs
     weights_sha256: str = ""
     judge: Calibration | None = None
+    reader_revision: str | None = None
+    """The commit of the answer extractor that `judge` was fitted with."""
 
 
 @dataclass(frozen=True)
@@ -94,8 +101,14 @@ def for_model(model: LanguageModel, chosen: Weights | None) -> Weights | None:
     if chosen:
         config_of(chosen).require_base(model)
         return chosen
-    found = (path for path, config in _bundled_for(model) if config.kind in KINDS)
-    return next(map(load_any, found), None)
+    for path, config in _bundled_for(model):
+        if config.kind in KINDS:
+            config.warn_of_other_revision(model)
+            return load_any(path)
+    for _, config in _bundled():
+        if config.kind in KINDS and config.is_for_other_revision(model):
+            log.warning(f"The bundled weights are not used. {config.mismatch(model)}")
+    return None
 
 
 def bundled_rl(model: LanguageModel) -> Path:
@@ -113,14 +126,23 @@ def bundled_rl(model: LanguageModel) -> Path:
 
 def _bundled_for(model: LanguageModel) -> Iterator[tuple[Path, BaseConfig]]:
     fingerprint = Fingerprint.of(model.model)
-    for folder in sorted(path.parent for path in BUNDLED.glob(f"*/{CONFIG_FILE}")):
-        config = read_config(folder, BaseConfig)
+    for folder, config in _bundled():
         if config.fingerprint.matches(fingerprint):
             yield folder, config
 
 
+def _bundled() -> Iterator[tuple[Path, BaseConfig]]:
+    for folder in sorted(path.parent for path in BUNDLED.glob(f"*/{CONFIG_FILE}")):
+        yield folder, read_config(folder, BaseConfig)
+
+
 def own_calibration(weights: Weights | None) -> Calibration | None:
     return config_of(weights).judge if weights else None
+
+
+def reader_revision(weights: Weights | None) -> str | None:
+    """None leaves the answer extractor at our pin, which the general calibrations were made at."""
+    return config_of(weights).reader_revision if weights else None
 
 
 def require_grft(model: LanguageModel, weights: Weights | None) -> Adapter:

@@ -29,11 +29,15 @@ _NOTHING = -20.0
 
 class AnswerExtractor:
     def __init__(
-        self, name: str | os.PathLike[str], device: torch.device, dtype: torch.dtype
+        self,
+        name: str | os.PathLike[str],
+        device: torch.device,
+        dtype: torch.dtype,
+        revision: str | None = None,
     ) -> None:
         """It runs in float32, unless `dtype` is bfloat16."""
         dtype = dtype if dtype == torch.bfloat16 else torch.float32
-        options = {"trust_remote_code": False}
+        options = {"trust_remote_code": False, "revision": revision}
         placement = {
             "device_map": device,
             "dtype": dtype,

@@ -43,10 +43,13 @@ class LanguageModel:
         *,
         frozen: bool = False,
         fixed_date: bool = False,
+        revision: str | None = None,
     ) -> None:
         """With `frozen`, nobody will change the weights, so they may be copied to a faster form."""
         self.model = model
         self.name: str = model.name_or_path or type(model).__name__
+        self.revision = revision
+        """Its commit on the Hub. None for a folder, or a model that the caller loaded."""
         self._packs = packed.pack(model) if frozen else {}
         self.network = Network(model, self._packs)
         self.tokenizer = ChatTokenizer(tokenizer, chat_template_kwargs, fixed_date=fixed_date)

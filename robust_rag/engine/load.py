@@ -15,6 +15,7 @@ from transformers import (
 
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import InputError
+from robust_rag.revisions import loaded_commit
 from robust_rag.runtime.pretrained import from_pretrained, pick_device, pick_dtype
 
 
@@ -35,13 +36,16 @@ def load_model(
     Pass `frozen=False` to change the weights afterwards. With `fixed_date`, a chat template
     that prints the date prints the same one every day, so that a run can be resumed.
     """
-    options = {"revision": revision, "trust_remote_code": False, **(model_kwargs or {})}
+    options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
+    options |= model_kwargs or {}
     if isinstance(model, str | os.PathLike):
         target = pick_device(device)
         placement = {"device_map": target, "dtype": pick_dtype(dtype, target)}
         loaded = from_pretrained(AutoModelForCausalLM, model, placement | options)
+        commit = loaded_commit(model, options["revision"], options.get("cache_dir"))
     elif isinstance(model, PreTrainedModel):
-        loaded = model
+        loaded, commit = model, None
+        options["revision"] = options["revision"] or "main"  # as the caller's own loading has it
     else:
         raise InputError(
             f"model is a {type(model).__name__}; give a Hub id, a folder or a transformers model."
@@ -59,7 +63,12 @@ def load_model(
         )
     frozen = frozen and loaded is not model
     return LanguageModel(
-        loaded, tokenizer, chat_template_kwargs, frozen=frozen, fixed_date=fixed_date
+        loaded,
+        tokenizer,
+        chat_template_kwargs,
+        frozen=frozen,
+        fixed_date=fixed_date,
+        revision=commit,
     )
 
 

@@ -148,7 +148,8 @@ def of_grft(name: str, bench: Bench, adapter: store.Adapter) -> Method:
 def of_judge(bench: Bench, weights: store.Weights | None) -> Method:
     generator = bench.generator
     chosen, drafter = calibration_for(generator, weights), drafter_for(weights, ReusingGrft)
-    start_check = partial(ContextCheck, chosen, bench.extractor(chosen.reader), drafter)
+    extractor = bench.extractor(chosen.reader, store.reader_revision(weights))
+    start_check = partial(ContextCheck, chosen, extractor, drafter)
     probes = (chosen.private, *chosen.gates.values())
     sizes = [len(h.weights) for h in chosen.heads.values()] + [len(p.weights) for p in probes]
     config = store.config_of(weights) if weights else None

@@ -16,6 +16,7 @@ from robust_rag.evaluate.estimates import Estimate
 from robust_rag.evaluate.plan import Plan
 from robust_rag.evaluate.predictions import Outcome, Prediction
 from robust_rag.evaluate.trial import Method
+from robust_rag.revisions import loaded_commit
 
 CACHE = "robust-rag-eval.sqlite"
 _JSON, _MARKDOWN, _PREDICTIONS = "results.json", "results.md", "predictions.jsonl"
@@ -50,9 +51,10 @@ def write(
     bench = methods[0].bench
     dtype = str(bench.dtype).removeprefix("torch.")
     where = "on a server" if plan.on_server else f"in {dtype}"
+    commit = None if plan.on_server else loaded_commit(plan.model, plan.revision)
     results = {
         "version": version("robust-rag"),
-        "plan": asdict(plan) | {"dtype": dtype, "device": bench.device.type},
+        "plan": asdict(plan) | {"dtype": dtype, "device": bench.device.type, "revision": commit},
         "scores": scores,
         **splits,
         "confidence": assessed,

@@ -17,6 +17,7 @@ from robust_rag.evaluate.prompts import PromptName
 from robust_rag.evaluate.reuse import reusing_session
 from robust_rag.generators import Completion, Generator, Prompt, Purpose
 from robust_rag.generators.local import LocalGenerator
+from robust_rag.revisions import revision_for
 
 _CLOSED_BOOK_COMPLETIONS = 32_768
 
@@ -30,16 +31,17 @@ class Bench:
         self.device = device
         self.dtype = dtype
         self.closed_book: LRUCache[str, Completion] = LRUCache(_CLOSED_BOOK_COMPLETIONS)
-        self._extractors: dict[str, AnswerExtractor] = {}
+        self._extractors: dict[tuple[str, str | None], AnswerExtractor] = {}
 
     @classmethod
     def local(cls, generator: LocalGenerator) -> "Bench":
         return cls(generator, generator.model.network.device, generator.model.model.dtype)
 
-    def extractor(self, name: str) -> AnswerExtractor:
-        if name not in self._extractors:
-            self._extractors[name] = AnswerExtractor(name, self.device, self.dtype)
-        return self._extractors[name]
+    def extractor(self, name: str, revision: str | None) -> AnswerExtractor:
+        key = (name, revision_for(name, revision))
+        if key not in self._extractors:
+            self._extractors[key] = AnswerExtractor(name, self.device, self.dtype, revision)
+        return self._extractors[key]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robust_rag.errors import InputError, ModelError
+from robust_rag.revisions import loaded_commit, revision_for
 
 Vectors = NDArray[np.float32]
 
@@ -51,13 +52,18 @@ class Encoder:
     Args:
         model: A sentence-transformers model's Hub id or folder.
         device: "auto" for CUDA or MPS if there is one, or else a device such as "cpu" or "cuda:1".
+        revision: The model's branch, tag or commit. By default it is our pin, if there is one.
     """
 
-    def __init__(self, model: str, device: str = "auto") -> None:
+    def __init__(self, model: str, device: str = "auto", revision: str | None = None) -> None:
         from sentence_transformers import SentenceTransformer  # imports torch
 
         try:
-            self._model = SentenceTransformer(model, device=None if device == "auto" else device)
+            self._model = SentenceTransformer(
+                model,
+                device=None if device == "auto" else device,
+                revision=revision_for(model, revision),
+            )
         except (OSError, ValueError, RuntimeError, AssertionError) as error:  # the last: no CUDA
             cause = str(error).strip().partition("\n")[0]
             place = "" if device == "auto" else f" on the device {device!r}"
@@ -65,6 +71,7 @@ class Encoder:
                 f"Cannot load the embedding model {model!r}{place}: {cause}"
             ) from error
         self.name = str(Path(model).absolute()) if Path(model).is_dir() else model
+        self.revision = loaded_commit(model, revision)
         self.prefixes = ("", "") if any(self._model.prompts.values()) else _prefixes(self.name)
         self._lock = threading.Lock()  # each call writes its settings to the shared tokenizer
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from robust_rag.errors import InputError, ModelError
+from robust_rag.revisions import revision_for
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -41,6 +42,8 @@ def pick_dtype(dtype: str | torch.dtype, device: torch.device) -> torch.dtype:
 
 
 def from_pretrained(auto: Any, name: str | os.PathLike[str], options: dict[str, Any]) -> Any:
+    """A model that we pin is loaded at its pin, unless the options name a revision."""
+    options = options | {"revision": revision_for(name, options.get("revision"))}
     try:
         return auto.from_pretrained(os.fspath(name), **options)
     except Exception as error:  # the Hub, safetensors and transformers each raise their own kinds

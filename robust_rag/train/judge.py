@@ -7,6 +7,7 @@ from robust_rag.adapters import folder, store
 from robust_rag.adapters.weights import save_files
 from robust_rag.check.calibration import EVERYTHING, Calibration
 from robust_rag.errors import DataError
+from robust_rag.revisions import loaded_commit
 from robust_rag.train import evidence, fitting
 from robust_rag.train.card import model_card
 from robust_rag.train.closing import Closing
@@ -32,7 +33,11 @@ def run(
             given.config.require_base(now.model)
             weights = with_judge(now, given)
         else:
-            weights = store.JudgeConfig(**now.config("judge").model_dump(), judge=calibrate(now))
+            weights = store.JudgeConfig(
+                **now.config("judge").model_dump(),
+                judge=calibrate(now),
+                reader_revision=loaded_commit(recipe.reader),
+            )
         figures = Closing(now).of_judge(weights)
         card = model_card(store.config_of(weights), figures)
         if isinstance(weights, store.Adapter):
@@ -47,6 +52,7 @@ def with_judge(run: Run, adapter: store.Adapter) -> store.Adapter:
     fields = ("judge_data", "reader", "test_data", "test_known", "test_unknown", "test_prompts")
     update = {
         "judge": calibrate(run, adapter.config.layer),
+        "reader_revision": loaded_commit(run.recipe.reader),
         "recipe": adapter.config.recipe | {name: own[name] for name in fields},
     }
     return replace(adapter, config=adapter.config.model_copy(update=update))

@@ -50,7 +50,7 @@ class Run:
         return BaseConfig(
             kind=kind,
             base_model=self.recipe.model,
-            revision=getattr(model.config, "_commit_hash", None) or self.recipe.revision,
+            revision=self.model.revision,
             fingerprint=Fingerprint.of(model),
             recipe=recipe | {"judge_data": judge_data},
         )
