@@ -55,10 +55,10 @@ def _date(found: re.Match[str], year: int, month: int, day: int) -> Value:
     """A part that the text leaves out is 0."""
     own = f"date {year}-{month}-{day}"
     implies = {f"date {y}-{month}-{d}" for y in (year, 0) for d in (day, 0)}
-    implies |= {f"only {own}", f"number {year}", f"number {day}"} - {"number 0"}
+    implies |= {f"number {year}", f"number {day}"} - {"number 0"}
     # The evidence may give the year once, and apart from its days.
     in_pieces = {f"only date 0-{month}-{day}", f"number {year}"}
-    return Value(*found.span(), [{own}, in_pieces], implies)
+    return Value(*found.span(), {own}, implies, [in_pieces])
 
 
 def _numeric_date(found: re.Match[str]) -> Value:
@@ -70,11 +70,10 @@ def _numeric_date(found: re.Match[str]) -> Value:
         return _date(found, year, second, first)
     if second > 12:
         return _date(found, year, first, second)
+    one, other = _date(found, year, first, second), _date(found, year, second, first)
+    fallbacks = [{f"only {form}"} for form in one.forms | other.forms]
     written = f"date {first}/{second}/{year}"
-    readings = _date(found, year, first, second).implies | _date(found, year, second, first).implies
-    exact = {form for form in readings if form.startswith("only")}
-    needs = [{form} for form in (written, *exact)]
-    return Value(*found.span(), needs, readings - exact | {written})
+    return Value(*found.span(), {written}, one.implies | other.implies, fallbacks)
 
 
 def find_times(text: str) -> Iterator[Value]:
@@ -98,4 +97,4 @@ def _time(found: re.Match[str], hours: list[int], minute: int) -> Value:
     forms = {f"time {hour}:{minute}" for hour in hours}
     # The "5" of "5 to 9 pm" is read as a number.
     numbers = {f"number {n}" for n in (hours[0], hours[0] % 12 or 12) if not minute}
-    return Value(*found.span(), [{form} for form in forms], forms | numbers)
+    return Value(*found.span(), forms, numbers)

@@ -16,10 +16,12 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _FRACTION = re.compile(r"(?:(\d{1,3})[ -])?([1-7])[/⁄]([2348])(?![\d/])")
+_HALF_A = re.compile(r"[Hh]alf an?\b")
 _NEXT_WORD = re.compile(r"[ -][^\W\d_]{1,40}\b")
 _MAX_WORDS = 12
 _ARTICLES = frozenset({"a", "an", "eine", "einen", "einem", "einer"})
 _COUNTS = {"dozen": 12, "both": 2, "couple": 2, "pair": 2, "half": 0.5, "single": 1}
+_VAGUE = frozenset({"cientos", "millones", "millionen", "cents", "millions", "milliards"})
 _REPEATS = {"once": 1, "twice": 2, "thrice": 3}
 
 
@@ -71,6 +73,8 @@ def _words(token: re.Match[str], language_at: Callable[[int], str]) -> Numeral |
     word = token[0].lower()
     if word in _REPEATS and (word != "once" or language_at(token.start()) != "es"):
         return Numeral(*token.span(), (_REPEATS[word],), certain=word != "once", unit="times")
+    if half := _HALF_A.match(token.string, token.start()):
+        return Numeral(*half.span(), (0.5,), certain=False)
     if word in _ARTICLES or word in _COUNTS:
         return Numeral(*token.span(), (_COUNTS.get(word, 1),), certain=False)
     readings = _read_word(word.removesuffix("mal")[:60])
@@ -102,6 +106,7 @@ def _read_word(word: str) -> dict[str, tuple[float, bool]]:
     readings = {}
     for language in LANGUAGES:
         found = re.match(r"(\d+)(.*)", alpha2digit(word, language, 0))
-        if found and len(word) > 1 and not (language == "en" and word.endswith("s")):
+        is_vague = word in _VAGUE or (language == "en" and word.endswith("s"))
+        if found and len(word) > 1 and not is_vague:
             readings[language] = (float(found[1]), bool(found[2]))
     return readings

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise, product
+from itertools import product, zip_longest
 
 from robust_rag.check.values.numerals import Numeral, find_numerals
 from robust_rag.check.values.value import Size, Value
@@ -20,6 +20,7 @@ _NAME_PART = re.compile(r"[\s-]?(?:[%$£€¥₹]|°\s?[CF]\b|[^\W\d_]{1,20}+[23
 _BEFORE_UNIT = re.compile(r"(?:st|nd|rd|th)\b|\.? (?:de |d['’](?=euro))|\.(?= (?:[€$]|Euro|USD))")
 _PER = re.compile(r" ?/ ?| (?:per|an?|each|every|pro|im|am|je|por|al|par) ")
 _RANGE = re.compile(r" ?[-–] ?| (?:to|and|or|bis|und|a|y|à|et) ")
+_STOCK_PHRASE = re.compile(r"(?:seven|7) days a week|24/7|(?<=24/)7|two-factor")
 _TIME = "second"
 
 
@@ -44,7 +45,7 @@ def find_quantities(text: str, language_at: Callable[[int], str]) -> Iterator[Va
         is_article = text[numeral.start : numeral.end].lower() in ("a", "an")
         if not is_article or quantity.end > numeral.end:
             quantities.append(quantity)
-    for quantity, following in pairwise([*quantities, None]):
+    for quantity, following in zip_longest(quantities, quantities[1:]):
         value = _value(text, quantity)
         if following and _RANGE.fullmatch(text, quantity.end, following.start):
             _share_unit(text, value, quantity, following)
@@ -68,6 +69,8 @@ def _read(text: str, numeral: Numeral, language_at: Callable[[int], str]) -> _Qu
             end = filler.end()  # "The 5th day" is no duration.
         else:
             unit_name, unit_end = _name_at(text, filler.end() if filler else end, units())
+            if unit_name == "an" and numeral.amounts != (1,):
+                unit_name = ""  # It is a year only in the French "un an".
             end = unit_end if unit_name else end
     per = None
     if unit_name and (joint := _PER.match(text, end)):
@@ -92,7 +95,7 @@ def _name_at(text: str, start: int, names: Container[str]) -> tuple[str, int]:
 
 
 def _value(text: str, quantity: _Quantity) -> Value:
-    value = Value(quantity.start, quantity.end, [], set(), _is_certain(text, quantity))
+    value = Value(quantity.start, quantity.end, set(), certain=_is_certain(text, quantity))
     for written, unit in product(quantity.numeral.amounts, quantity.units or [Unit("number")]):
         amount, per = written * quantity.scale, quantity.per
         number = f"number {amount:.15g}"
@@ -101,9 +104,10 @@ def _value(text: str, quantity: _Quantity) -> Value:
         base = amount * unit.size + unit.offset
         plain = f"{unit.dimension} {base:.12g}" if quantity.units else number
         own = f"{plain} per {per}" if per else plain
-        value.implies |= {number, plain, own, f"only {own}"}
+        value.forms.add(own)
+        value.implies |= {number, plain}
         # A table may give the unit or the rate in its heading.
-        value.needs += [{own}, {f"only {plain}"}, {f"only {number}"}]
+        value.fallbacks += [{f"only {plain}"}, {f"only {number}"}]
         if not per:
             margin = _margin(quantity, written) * abs(quantity.scale) * unit.size
             value.sizes.append(Size(unit.dimension, base, unit.size, margin))
@@ -130,9 +134,11 @@ def _margin(quantity: _Quantity, written: float) -> float:
 
 
 def _is_certain(text: str, quantity: _Quantity) -> bool:
-    """A unit makes "one year" a value, but not "a year" or "one day"."""
+    """A unit makes "one year" a value, but not "a year" or "one day". Nor is "out of 5" one."""
     numeral = quantity.numeral
     word = text[numeral.start : numeral.end].lower()
+    if _STOCK_PHRASE.match(text, numeral.start) or text.endswith("out of 5", 0, numeral.end):
+        return False
     if numeral.certain or quantity.per:
         return word not in ("a", "an")
     is_idiom = Unit(_TIME, 86_400) in quantity.units or bool(numeral.unit)
@@ -144,5 +150,5 @@ def _share_unit(text: str, value: Value, first: _Quantity, second: _Quantity) ->
     if first.end == first.numeral.end:
         shared = replace(first, scale=first.scale * second.scale, units=first.units or second.units)
         reading = _value(text, shared)
-        value.needs += reading.needs
+        value.forms |= reading.forms
         value.implies |= reading.implies

@@ -15,7 +15,8 @@ _BLOCK = 200
 _PLAIN_SPACES = str.maketrans("\u00a0\u2009\u202f\u2011", "   -")
 _NUMBERING = re.compile(
     r"""^[ \t>*#-]{0,12}\(?\d{1,2}[.)](?=[\s*]|\Z)
-    | (?<=:\ )1\.(?=\ ) | (?<!\S)\(\d\) | (?<=[:,;]\ )\d\)
+    | (?<=:\ )1\.(?=\ ) | (?<!\S)\(\d\) | (?<=\ )[1-9]\)(?=\ )
+    | \b(?:with)?in\ \d{1,4}\ words\b
     | \[\^?\d{1,3}(?:[,–-]\ ?\d{1,3}){0,9}\]
     | \b(?:step|passage|source|document|doc|context|schritt|quelle|dokument|paso|pasaje|fuente
         |documento|étape)s?\ \#?\d{1,2}\b(?![.,]\d)(?:(?:,|,?\ (?:and|und|y|et|&))\ \d\b){0,9}""",
@@ -28,21 +29,21 @@ _ADDRESS = re.compile(
 )
 _CODE = re.compile(
     r"""(?<![\w.,])(?: (?!USD|EUR|GBP|CHF)[A-Z]{1,8}-\d\w*+(?:-\d\w*+)*+(?:\.\d++)*+  # KT-4471
-    | (?!USD|EUR|GBP|CHF|v\d)[A-Za-z]++\d\w*+(?:\.\d++)*+                  # B12
+    | (?!USD|EUR|GBP|CHF|v\d|k?m[23]\b)[A-Za-z]++\d\w*+(?:\.\d++)*+                  # B12
     | \d{1,5}[A-EG-JN-SX-Z]\b (?<![$£€]\dB)(?<![$£€]\d\dB)(?<![$£€]\d{3}B)  # 221B
     | v?\d++\.\d{1,2}(?:\.\d++)++ | \d{16}\d*+                             # 1.2.3
-    | [A-Z]{1,2}(?:\+\+?|\#)(?![\w+]) | (?:[A-FO]|AB)[-−](?![\w-]) )       # C#, O-""",
+    | (?:[A-Z]{1,2}|[a-z])(?:\+\+?|\#)(?![\w+]) | (?:[A-FO]|AB)[-−](?![\w-]) )       # C#, O-""",
     re.VERBOSE,
 )
 _BLOOD_GROUP = re.compile(r"\b(AB?|B|O)[ -](?:([Pp]ositi[vf])|[Nn][eé]gati[vf])[eo]?\b")
-_SPACED_CODE = re.compile(r"\b([A-Za-z]{1,8}) (\d{1,9})\b")
+_SPACED_CODE = re.compile(r"\b([A-Za-z]{1,8})[ -](\d{1,9})\b")
 
 
 def unsupported_values(claim: str, evidence: str) -> list[str]:
     """The values that the claim states and the evidence does not, in any equivalent form.
 
     A less precise form is supported: "2021" by "3 March 2021", and "about 200" by "195".
-    A list's numbering and citation marks are not values.
+    A list's numbering, citation marks and a reply's own word count are not values.
     """
     claim = unicodedata.normalize("NFC", claim)
     marks = {i for mark in _NUMBERING.finditer(claim) for i in range(*mark.span())}
@@ -60,11 +61,16 @@ def unsupported_values(claim: str, evidence: str) -> list[str]:
 def stated_values(text: str, question: str = "") -> StatedValues:
     """What the text states, kept for a while since one passage is asked about many claims."""
     text = unicodedata.normalize("NFC", text)
-    spaced = [_identifier(found, found[1] + found[2]) for found in _SPACED_CODE.finditer(text)]
+    # "KT 4471" is read as a number, and supports "KT-4471" as well.
+    spaced = [
+        Value(*found.span(), {f"identifier {found[1].lower()}{found[2]}"})
+        for found in _SPACED_CODE.finditer(text)
+    ]
     return StatedValues([*find_values(text, question), *spaced])
 
 
-def find_values(text: str, question: str = "") -> list[Value]:
+@lru_cache(maxsize=32)
+def find_values(text: str, question: str = "") -> tuple[Value, ...]:
     """The values of a text in order. The question helps to tell the language of a short answer."""
 
     @cache
@@ -84,7 +90,7 @@ def find_values(text: str, question: str = "") -> list[Value]:
     for find in (_find_addresses, find_dates, find_times, _find_codes):
         take(find("".join(unread)))
     take(find_quantities("".join(unread), lambda position: language_of_block(position // _BLOCK)))
-    return sorted(values, key=lambda value: value.start)
+    return tuple(sorted(values, key=lambda value: value.start))
 
 
 def _find_addresses(text: str) -> Iterator[Value]:
@@ -94,7 +100,7 @@ def _find_addresses(text: str) -> Iterator[Value]:
         # A page implies its site, and an e-mail address its domain.
         shorter = {address, re.split("[?#]", address)[0], address.split("/")[0].split("@")[-1]}
         implies = {f"address {each}" for each in shorter}
-        yield Value(found.start(), found.start() + len(written), [{f"address {address}"}], implies)
+        yield Value(found.start(), found.start() + len(written), {f"address {address}"}, implies)
 
 
 def _find_codes(text: str) -> Iterator[Value]:
@@ -108,4 +114,5 @@ def _find_codes(text: str) -> Iterator[Value]:
 
 def _identifier(found: re.Match[str], code: str) -> Value:
     form = "identifier " + re.sub(r"-(?=.)", "", code.lower().replace("−", "-"))
-    return Value(*found.span(), [{form}], {form})
+    numbers = {f"number {digits.lstrip('0')}" for digits in re.findall(r"\d+", code)}
+    return Value(*found.span(), {form}, numbers)

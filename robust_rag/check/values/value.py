@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -22,23 +22,31 @@ class Value:
 
     start: int
     end: int
-    needs: list[set[str]]
-    """Evidence supports the value if it implies every form in one of these sets."""
-    implies: set[str]
-    """Its own forms and the less precise ones: "14 kg" implies "number 14"."""
+    forms: set[str]
+    """What it means. There are several where it can be read in several ways."""
+    implies: set[str] = field(default_factory=set)
+    """The less precise forms that it supports: "14 kg" implies "number 14"."""
+    fallbacks: list[set[str]] = field(default_factory=list)
+    """Each set supports it too. "only number 14" is met by a bare "14", and not by "14 cm"."""
     certain: bool = True
     """Words such as "one" and "May" need not be values. They give support and need none."""
     sizes: list[Size] = field(default_factory=list)
+
+    def is_worded_as(self, other: "Value") -> bool:
+        """Whether the other is this value in other words, or a more precise form of it."""
+        if all(form.startswith("number") for form in self.forms):
+            return self.certain and other.certain and bool(self.forms & other.forms)
+        return StatedValues([other]).supports(replace(self, fallbacks=[]))
 
 
 class StatedValues:
     """The values of one text, indexed for look-up."""
 
     def __init__(self, values: Iterable[Value]) -> None:
-        self._forms: set[str] = set()
+        self.forms: set[str] = set()
         self._amounts: dict[tuple[str, float], list[float]] = defaultdict(list)
         for value in values:
-            self._forms |= value.implies
+            self.forms |= value.forms | value.implies | {f"only {form}" for form in value.forms}
             for size in value.sizes:
                 self._amounts[size.dimension, size.unit].append(size.amount)
         for amounts in self._amounts.values():
@@ -46,7 +54,7 @@ class StatedValues:
 
     def supports(self, value: Value, *, rounding: bool = False) -> bool:
         """A conversion between units may always be rounded; any other amount only on request."""
-        if any(forms <= self._forms for forms in value.needs):
+        if value.forms & self.forms or any(forms <= self.forms for forms in value.fallbacks):
             return True
         return any(self._has_near(size, rounding) for size in value.sizes)
 

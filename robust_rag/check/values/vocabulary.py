@@ -16,7 +16,7 @@ _WIDTHS: tuple[Literal["long", "short"], ...] = ("long", "short")
 _UNITS = (
     "microgram milligram gram kilogram tonne ounce pound nanometer millimeter centimeter meter "
     "kilometer inch foot yard mile square-meter square-kilometer square-foot square-mile hectare "
-    "acre milliliter centiliter liter cubic-meter gallon millisecond second minute hour day week "
+    "acre milliliter deciliter liter cubic-meter gallon millisecond second minute hour day week "
     "month year decade century mile-per-hour kilometer-per-hour celsius fahrenheit watt kilowatt "
     "megawatt kilowatt-hour kilocalorie volt hertz megahertz gigahertz kilobyte megabyte gigabyte "
     "terabyte percent"
@@ -40,7 +40,8 @@ _CURRENCIES = {
     "INR": "₹,rupees",
     "CHF": "franken,francs",
 }
-_ALSO_WORDS = frozenset({"in", "a", "c", "d", "j", "w", "ac", "ha", "dec", "s"})
+_ALSO_WORDS = "in a c d j w s ac ha dec to go mo wo mon once pie pies"
+"""Babel abbreviates units like this, but after a number they are more often something else."""
 
 
 class Unit(NamedTuple):
@@ -99,7 +100,7 @@ def units() -> dict[str, set[Unit]]:
 
     table = defaultdict(set)
     for unit, spellings in names.items():
-        for key in set(map(unit_key, spellings)) - _ALSO_WORDS:
+        for key in set(map(unit_key, spellings)) - set(_ALSO_WORDS.split()):
             table[key].add(unit)
     return dict(table)
 
@@ -109,14 +110,14 @@ def scales(language: str) -> dict[str, int]:
     """Words such as "million" and "Mrd". The language decides how much a "billion" is."""
     from babel.numbers import format_compact_decimal
 
-    table = {"hundred": 100, "mn": 10**6, "bn": 10**9}
+    table = {}
     for locale, power, count, width in product(
         (*LANGUAGES[::-1], language), (3, 6, 9, 12), (1, 2), _WIDTHS
     ):
         written = format_compact_decimal(count * 10**power, format_type=width, locale=locale)
         if found := re.fullmatch(r"[12]\s*(\D+)", written):
             table[unit_key(found[1])] = 10**power
-    return table
+    return table | {"hundred": 100, "mn": 10**6, "bn": 10**9}
 
 
 @cache
