@@ -211,3 +211,40 @@ def test_a_legacy_code_page_is_refused_and_not_guessed(read):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(DataError, match=r"gone\.csv: cannot be read"):
         read_file(tmp_path / "gone.csv")
+
+
+WIDE = "question,answers,context,false_context,false_answer,subject\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        WIDE + "Q?,Paris,The capital, since 987, is Paris.\n",
+        WIDE + "Q?,Paris,It is Paris, France,,,\n",
+        WIDE + "Q?,Paris,It is Paris, on the Seine.,,\n",
+        WIDE + "Q?,Paris,It is Paris,France,,,\n",
+        WIDE + "Q?, Paris, It is Paris, on the Seine.\n",
+        WIDE + "Q?,Paris, France,It is Paris.\n",
+        WIDE + "Q?,Paris,Paris has 2,100,000 people.\n",
+        WIDE.replace(",", ";") + "Q?;Paris;It is Paris; it was Vichy.\n",
+        "question,answers,context,notes\nQ?,Paris,It is Paris, on the Seine.\n",
+    ],
+)
+def test_an_unquoted_delimiter_never_cuts_a_cell_short(tmp_path, text):
+    (tmp_path / "q.csv").write_text(text)
+    with pytest.raises(DataError, match=r"line 2: .* Put double quotes"):
+        read_file(tmp_path / "q.csv")
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        'Q?,Paris,"It is Paris, on the Seine."',
+        'Q?,Paris,"It is Paris, on the Seine.",It is Nice.,Nice,',
+        'Q?, Paris, "It is Paris, on the Seine.", It is Nice., Nice',
+        'Q?, Paris, "It is Paris, on the Seine.",, "1,000"',
+    ],
+)
+def test_a_quoted_delimiter_is_text_in_a_row_of_any_length(tmp_path, row):
+    (tmp_path / "q.csv").write_text(WIDE + row)
+    assert read_file(tmp_path / "q.csv")[0].context == "It is Paris, on the Seine."

@@ -9,6 +9,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ _ITEM = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|-?\d++(?:\.\d++)?""
 _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[\s,]*+)*+\]")
 # A file pasted from a chat, inside a Markdown code fence. The group keeps line numbers right.
 _FENCED = re.compile(r"\A```\w*(\n.*\n)```\s*\Z", re.DOTALL)
+_QUOTED = re.compile(r'"[^"]*"')
+_THOUSANDS = re.compile(r"\d{3}\b")  # what follows the comma in 1,000
 _INVISIBLE = re.compile(r"[\0\u200b\ufeff]|\x1b\[[\d;]*m")  # the last: a terminal's colour code
 
 
@@ -91,19 +94,24 @@ def _table_rows(text: str, file: str) -> Rows:
     reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True, strict=True)
     where = f"{file}, line {above + 1}"
     try:
-        header = _trim(next(reader))
+        names = next(reader)
+        header = _trim(names)
         _check_names(header, where)
         while True:
-            where = f"{file}, line {above + reader.line_num + 1}"
-            if (cells := next(reader, None)) is None:
+            start = above + reader.line_num
+            where = f"{file}, line {start + 1}"
+            if (untrimmed := next(reader, None)) is None:
                 return
-            cells = _trim(cells)
+            cells = _trim(untrimmed)
             if len(cells) > len(header):
                 raise DataError(
                     f"{where}: {len(cells)} cells under {len(header)} column names. "
                     f"Put double quotes around a cell that holds {delimiter!r}."
                 )
             if cells and cells != header:
+                written = "".join(lines[start : above + reader.line_num])
+                spare_cells = len(untrimmed) - len(names)
+                _refuse_split_cell(header, cells, written, delimiter, spare_cells, where)
                 cells += [""] * (len(header) - len(cells))
                 pairs = zip(header, cells, strict=True)
                 yield where, {name: _cell(_field(name), cell, where) for name, cell in pairs}
@@ -112,6 +120,34 @@ def _table_rows(text: str, file: str) -> Rows:
             f"{where}: unbalanced quotes ({error}). Put double quotes around a cell that "
             "holds any, and double those inside it."
         ) from error
+
+
+def _refuse_split_cell(
+    header: list[str], cells: list[str], written: str, delimiter: str, spare_cells: int, where: str
+) -> None:
+    """An unquoted delimiter can hide, where the row's last columns are empty or left out.
+
+    `written` is the row's text, and `spare_cells` how many more cells it has than the header.
+    """
+    written = _QUOTED.sub('""', written)
+    spaces_every_delimiter = not re.search(rf"[{delimiter}][^\s{delimiter}]", written)
+    for name, (left, right) in zip(header, pairwise(cells), strict=False):
+        if not (left and right):
+            continue
+        is_passage = _field(name) in _PASSAGES
+        reads_as_prose = delimiter in ",;" and f"{left}{delimiter} {right}" in written
+        runs_on = is_passage and left[-1].isalnum() and right.endswith(".")
+        splits_number = left[-1].isdigit() and _THOUSANDS.match(right)
+        is_split = (
+            (reads_as_prose and (runs_on or not spaces_every_delimiter))
+            or (is_passage and splits_number and f"{left},{right}" in written)
+            or (is_passage and spare_cells > 0 and f"{left}{delimiter}{right}" in written)
+        )
+        if is_split:
+            raise DataError(
+                f"{where}: the {delimiter!r} after {left[-40:]!r} may belong to the text of "
+                f"'{name}', which would be cut short there. Put double quotes around that cell."
+            )
 
 
 def _find_header(lines: list[str], file: str) -> tuple[int, str]:
