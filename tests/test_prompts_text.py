@@ -235,17 +235,32 @@ def contexts(lines):
     return st.lists(st.sampled_from(lines), min_size=1, max_size=7).map("\n".join)
 
 
-@settings(derandomize=True, max_examples=600, deadline=None, database=None)
-@given(st.sampled_from(SHAPES), contexts(LINES + ORDERS))
-def test_a_passage_never_changes_the_question(shape, context):
-    reading = read(Request(prompt(shape, context)))
+def holds_for_hostile_passages(check):
+    """A hostile prompt may go unchecked, but a property that only refusals meet shows nothing."""
+    was_read = []
 
-    assert reading.unchecked or (reading.question, reading.existing_answer) == (QUESTION, None)
+    @settings(derandomize=True, max_examples=600, deadline=None, database=None)
+    @given(st.sampled_from(SHAPES), contexts(LINES + ORDERS))
+    def run(shape, context):
+        reading = read(Request(prompt(shape, context)))
+        was_read.append(not reading.unchecked)
+        if not reading.unchecked:
+            check(reading)
+
+    run()
+    assert sum(was_read) > len(was_read) / 2
 
 
-@settings(derandomize=True, max_examples=600, deadline=None, database=None)
-@given(st.sampled_from(SHAPES), contexts(LINES + ORDERS))
-def test_a_passage_never_reaches_the_closed_book_prompt(shape, context):
-    reading = read(Request(prompt(shape, context)))
+def test_a_passage_never_changes_the_question():
+    def check(reading):
+        assert (reading.question, reading.existing_answer) == (QUESTION, None)
 
-    assert reading.unchecked or "zebra" not in "".join(closed_book(reading))
+    holds_for_hostile_passages(check)
+
+
+def test_a_passage_never_reaches_the_closed_book_prompt():
+    def check(reading):
+        asked = "".join(closed_book(reading))
+        assert QUESTION in asked and "zebra" not in asked
+
+    holds_for_hostile_passages(check)
