@@ -33,6 +33,10 @@ class DataError(RobustRAGError):
     """A question file, data set or recipe cannot be read or trained on."""
 
 
+class DiskError(RobustRAGError):
+    """A file cannot be written, as on a full disk."""
+
+
 class DocumentError(RobustRAGError):
     """A file cannot be read as documents to index."""
 

@@ -6,6 +6,8 @@ import sqlite3
 from pathlib import Path
 from typing import Any, Self
 
+from robust_rag import disk
+
 
 def digest(*parts: object) -> str:
     """A key that changes when any of the JSON values does."""
@@ -16,9 +18,13 @@ class Journal:
     """JSON values by key, in an SQLite file. Use it in a `with` block."""
 
     def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._db = sqlite3.connect(path, isolation_level=None, timeout=60)
-        self._db.execute("CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, value TEXT)")
+        self._path = path
+        with disk.writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._db = sqlite3.connect(path, isolation_level=None, timeout=60)
+            self._db.execute(
+                "CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, value TEXT)"
+            )
 
     def __enter__(self) -> Self:
         return self
@@ -32,4 +38,5 @@ class Journal:
         return row and json.loads(row[0])
 
     def put(self, key: str, value: Any) -> None:
-        self._db.execute("REPLACE INTO results VALUES (?, ?)", (key, json.dumps(value)))
+        with disk.writing(self._path):
+            self._db.execute("REPLACE INTO results VALUES (?, ?)", (key, json.dumps(value)))

@@ -1,3 +1,4 @@
+import html
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from markdown_it import MarkdownIt
 from rl_run import letters
 from scripted import ScriptedGenerator
 from tiny import bag_of_words, generate, tiny_adapter, tiny_model, tiny_tokenizer
@@ -23,7 +25,7 @@ from robust_rag.data.cases import Case
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Scenario
 from robust_rag.engine.language_model import LanguageModel
-from robust_rag.evaluate import choices, contrast, cost, evaluation, methods, questions
+from robust_rag.evaluate import choices, contrast, cost, evaluation, methods, questions, report
 from robust_rag.evaluate.predictions import Runner, commit
 from robust_rag.evaluate.trial import Bench, Said, Trial
 from robust_rag.generators import Session
@@ -329,3 +331,13 @@ def test_cost_counts_every_token_with_nothing_left_from_an_earlier_answer(tmp_pa
         assert cost._cost(runner, plain, CASE).tokens == unread + 3  # the last is never read
         _, first, second = (cost._cost(runner, robust, CASE).tokens for _ in range(3))
     assert first == second > unread + 50
+
+
+def test_names_in_the_report_show_as_they_are(arguments, recipe, tmp_path):
+    name = "<b>a|b*c*_d_[e](f)`g`&amp;\\.jsonl"
+    shutil.copy(recipe.data[0], tmp_path / name)
+    run(*arguments, f"--data={tmp_path / name}", "--timed=0", "--scenarios=matched")
+    markdown = (tmp_path / "out" / "results.md").read_text()
+    render = MarkdownIt().enable("table").render
+    assert f"{html.escape(name)}</h1>" in render(markdown)
+    assert f"<td>{html.escape(name)} 2</td>" in render(report.table([["Name"], [f"{name}\n2"]]))

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +11,7 @@ from pydantic import Field
 from safetensors import safe_open
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from robust_rag import disk
 from robust_rag.adapters.folder import (
     CARD_FILE,
     CONFIG_FILE,
@@ -44,22 +44,19 @@ def save(
 ) -> None:
     """Write a PEFT or transformers model. Each file appears whole, the config last."""
     require_free(folder, overwrite=overwrite)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".saving") as name:
-        new = Path(name)
+    with disk.replacing(folder, last=CONFIG_FILE) as new:
         model.save_pretrained(new)
         if config.kind == "full":
             tokenizer.save_pretrained(new)
-            # transformers would put a LoRA that it found here on top of the new weights.
-            (folder / "adapter_config.json").unlink(missing_ok=True)
         sums = {path.name: _sha256(path) for path in new.glob("*.safetensors")}
         whole = TunedConfig.model_validate(config.model_dump() | {"weights_sha256": sums})
         (new / CARD_FILE).write_text(card, encoding="utf-8")
         (new / CONFIG_FILE).write_text(whole.model_dump_json(indent=1), encoding="utf-8")
         for weights in sums:  # safetensors makes them private, and a server may be another user
             shutil.copymode(new / CONFIG_FILE, new / weights)
-        for path in sorted(new.iterdir(), key=lambda path: path.name == CONFIG_FILE):
-            path.replace(folder / path.name)
+        if config.kind == "full":
+            # transformers would put a LoRA that it found here on top of the new weights.
+            (folder / "adapter_config.json").unlink(missing_ok=True)
 
 
 def load(folder: Path, base: LanguageModel) -> LanguageModel:

@@ -8,6 +8,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import nn
 
+from robust_rag import disk
 from robust_rag.adapters.folder import (
     CARD_FILE,
     CONFIG_FILE,
@@ -40,11 +41,9 @@ def save_files(
         **more,
         CONFIG_FILE: config.model_dump_json(indent=1).encode(),
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        (folder / f".{name}.new").write_bytes(content)
-    for name in files:
-        (folder / f".{name}.new").replace(folder / name)
+    with disk.replacing(folder, last=CONFIG_FILE) as new:
+        for name, content in files.items():
+            (new / name).write_bytes(content)
 
 
 def fill_module(module: nn.Module, path: Path, sha256: str, unused: tuple[str, ...] = ()) -> None:

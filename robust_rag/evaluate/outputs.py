@@ -6,6 +6,7 @@ from dataclasses import asdict, fields, replace
 from importlib.metadata import version
 from pathlib import Path
 
+from robust_rag import disk
 from robust_rag.data.cases import Case
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Scenario
@@ -64,9 +65,10 @@ def write(
     }
     empty = [s.heading for s in plan.scenarios if s not in scores["right"]["plain"]]
     parts = [
-        f"# {plan.model} on {plan.data}",
+        f"# {report.escaped(plan.model)} on {report.escaped(plan.data)}",
         f"Percent, with 95% intervals. Greedy replies of up to {plan.max_tokens} tokens, "
-        f"{where}, to the {plan.prompt} prompt. Distracting passages come from {plan.distractors}.",
+        f"{where}, to the {report.escaped(plan.prompt)} prompt. "
+        f"Distracting passages come from {report.escaped(plan.distractors)}.",
         empty and f"No question fits these scenarios: {'; '.join(empty)}.",
         report.score_tables(scores, 2),
         *(
@@ -79,13 +81,14 @@ def write(
         cosines and f"## Closeness\n\n{report.closeness_table(cosines)}",
     ]
     markdown = "\n\n".join(str(part) for part in parts if part) + "\n"
-    (folder / _JSON).write_text(json.dumps(results, indent=1, default=asdict), encoding="utf-8")
-    (folder / _MARKDOWN).write_text(markdown, encoding="utf-8")
-    (folder / _PREDICTIONS).write_text("".join(_lines(outcomes)), encoding="utf-8")
-    for name in _PLOTS.values():
-        (folder / name).unlink(missing_ok=True)
-    for name, figure in plots.figures(scores, outcomes, methods):
-        figure.savefig(folder / _PLOTS[name], dpi=110)
+    with disk.replacing(folder) as new:
+        (new / _JSON).write_text(json.dumps(results, indent=1, default=asdict), encoding="utf-8")
+        (new / _MARKDOWN).write_text(markdown, encoding="utf-8")
+        (new / _PREDICTIONS).write_text("".join(_lines(outcomes)), encoding="utf-8")
+        for name, figure in plots.figures(scores, outcomes, methods):
+            figure.savefig(new / _PLOTS[name], dpi=110)
+        for name in _PLOTS.values():  # an earlier run may have drawn more of them
+            (folder / name).unlink(missing_ok=True)
     return markdown
 
 

@@ -1,9 +1,18 @@
 """Estimates as Markdown tables."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from robust_rag.evaluate.estimates import Estimate
 from robust_rag.evaluate.measures import MEASURES, Scores
+
+# An underscore between two letters or digits is no markup.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def escaped(name: str) -> str:
+    """On one line, and with nothing that Markdown or HTML would act on."""
+    return _MARKUP.sub(r"\\\g<0>", " ".join(name.splitlines()))
 
 
 def score_tables(scores: Scores, level: int) -> str:
@@ -60,7 +69,7 @@ def cell(estimate: Estimate | None, form: str, scale: float = 1) -> str:
 
 def table(rows: Sequence[Sequence[str]]) -> str:
     """The first row is the header."""
-    cells = [[text.replace("|", "\\|") for text in row] for row in rows]
+    cells = [[escaped(text) for text in row] for row in rows]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 
+from robust_rag import disk
+
 
 class Checkpoint:
     """It holds whole tensors, so any number of processes can go on from it, sharded or not."""
@@ -47,8 +49,12 @@ class Checkpoint:
         weights = gathered(self._module.state_dict())
         if write:
             state = {"weights": weights, "optimizer": optimizer, "losses": steps}
-            torch.save(state, self._path.with_suffix(".new"))
-            self._path.with_suffix(".new").replace(self._path)
+            # Given a path and not a file, torch would not say why a write failed.
+            with (
+                disk.replacing(self._path.parent) as new,
+                (new / self._path.name).open("wb") as file,
+            ):
+                torch.save(state, file)
 
 
 def whole(tensor: Tensor) -> Tensor:

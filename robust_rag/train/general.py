@@ -4,6 +4,7 @@ import tomllib
 from collections import defaultdict
 from pathlib import Path
 
+from robust_rag import disk
 from robust_rag.check.calibration import Calibration, General
 from robust_rag.errors import DataError
 from robust_rag.generators import Capabilities
@@ -49,4 +50,5 @@ def run(recipe_file: Path, out: Path, work: Path) -> None:
             for level in LEVELS
         ],
     )
-    out.write_text(general.model_dump_json() + "\n", encoding="utf-8")
+    with disk.replacing(out.parent) as new:
+        (new / out.name).write_text(general.model_dump_json() + "\n", encoding="utf-8")

@@ -14,6 +14,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from robust_rag import disk
 from robust_rag.answer import Message
 from robust_rag.check.short_answers import short_answer_in
 from robust_rag.data.cases import Case, CaseBuilder
@@ -150,7 +151,5 @@ def _read(generator: LocalGenerator, item: Stored, layer: int, positions: int) -
         }
         for index, (keys, values) in above.layers.items():
             tensors |= {f"k{index}": keys, f"v{index}": values}
-    save_file(
-        {name: t.cpu().contiguous() for name, t in tensors.items()}, item.path.with_suffix(".new")
-    )
-    item.path.with_suffix(".new").replace(item.path)
+    with disk.replacing(item.path.parent) as new:
+        save_file({name: t.cpu().contiguous() for name, t in tensors.items()}, new / item.path.name)

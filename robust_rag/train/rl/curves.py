@@ -11,6 +11,7 @@ from accelerate import Accelerator
 from accelerate.tracking import get_available_trackers
 from matplotlib.figure import Figure
 
+from robust_rag import disk
 from robust_rag.errors import DataError
 from robust_rag.train.recipe import Recipe
 from robust_rag.train.rl.step import Figures
@@ -47,7 +48,6 @@ def trackers(recipe: Recipe, out: Path, *, cpu: bool) -> Iterator[list[Any]]:
 
 def write(history: Sequence[Figures], out: Path) -> None:
     lines = (json.dumps({"step": step} | figures) for step, figures in enumerate(history, 1))
-    (out / LOG_FILE).write_text("\n".join(lines) + "\n", encoding="utf-8")
     figure = Figure((11, 3.4), layout="constrained")
     names = sorted({name for figures in history for name in figures})
     window = max(len(history) // 10, 1)
@@ -61,4 +61,6 @@ def write(history: Sequence[Figures], out: Path) -> None:
         panel.set(title=title, xlabel=f"Step; means of the last {window}", ylim=(0, None))
         if len(panel.lines) > 1:
             panel.legend(fontsize=8)
-    figure.savefig(out / PLOT_FILE, dpi=110)
+    with disk.replacing(out) as new:
+        (new / LOG_FILE).write_text("\n".join(lines) + "\n", encoding="utf-8")
+        figure.savefig(new / PLOT_FILE, dpi=110)
