@@ -2,7 +2,6 @@
 
 import logging
 import os
-import threading
 from collections.abc import (
     AsyncGenerator,
     Callable,
@@ -25,6 +24,7 @@ from robust_rag import background, scopes, streams
 from robust_rag.answer import Answer, Chunk, Message, Passage
 from robust_rag.check.context import StartCheck
 from robust_rag.errors import InputError
+from robust_rag.forks import LongLock
 from robust_rag.generators import Generator as TextGenerator
 from robust_rag.journal import digest
 from robust_rag.notices import Notices
@@ -122,7 +122,7 @@ class RobustLLM:
         given = locals()
         self.settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
         self._remote = None if self.settings.is_local else _remote_generator(self.settings)
-        self._loading = threading.Lock()
+        self._loading = LongLock()
         self._loaded: Components | None = None
 
     def load(self) -> Self:

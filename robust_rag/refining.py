@@ -5,7 +5,6 @@ answers as its context. Either way a notice must survive, and memory must not po
 """
 
 import json
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -15,6 +14,7 @@ from cachetools import LRUCache
 from robust_rag.answer import Answer, Message, Passage, Verdict
 from robust_rag.check.matching import gives
 from robust_rag.check.verdict import Finding
+from robust_rag.forks import BriefLock
 from robust_rag.journal import digest
 from robust_rag.notice_parser import read_notices
 from robust_rag.notices import Notices
@@ -89,7 +89,7 @@ class NoticedAnswers:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = BriefLock()
         self._answers: LRUCache[Chain, tuple[Earlier, ...]] = LRUCache(_CHAINS)
 
     def add(self, chain: Chain, earlier: Earlier) -> None:

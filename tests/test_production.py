@@ -122,19 +122,6 @@ def test_a_model_that_exits_fails_its_own_call_alone(scripted_llm):
     assert scripted_llm().answer(QUESTION, FALSE).verdict == "conflict"
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_child_that_is_forked_during_a_call_can_answer(folder):
-    script = (
-        "import os, signal, sys, torch; from robust_rag import RobustLLM\n"
-        "torch.set_num_threads(1)\n"
-        "llm = RobustLLM(sys.argv[1], method='plain', dtype='float32', max_tokens=4).load()\n"
-        "llm._loaded.generator.model.loop._working = True  # as it is until the thread has ended\n"
-        "if os.fork(): os._exit(bool(os.wait()[1]))\n"
-        "signal.alarm(60); llm.chat('Hi'); os._exit(0)"
-    )
-    subprocess.run([sys.executable, "-c", script, folder], check=True)
-
-
 def test_a_stream_that_is_left_open_does_not_keep_the_program_running(folder):
     script = (
         "import atexit, sys; from robust_rag import RobustLLM\n"

@@ -6,7 +6,6 @@ answer.
 """
 
 import os
-import threading
 from collections.abc import Iterator
 
 import torch
@@ -15,6 +14,7 @@ from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 from robust_rag.check.evidence import Span, Vector
 from robust_rag.errors import ModelError
+from robust_rag.forks import BriefLock
 from robust_rag.runtime import packed
 from robust_rag.runtime.pretrained import from_pretrained
 from robust_rag.text import encodable
@@ -46,7 +46,7 @@ class AnswerExtractor:
         self._model = from_pretrained(AutoModelForQuestionAnswering, name, options | placement)
         packed.shrink(self._model)
         self._tokenizer = from_pretrained(AutoTokenizer, name, options)
-        self._lock = threading.Lock()  # each call writes its options to a shared backend
+        self._lock = BriefLock()  # the tokenizer and the model's kernels both keep shared state
         self.width: int = self._model.config.hidden_size
         self._lead, self._between, self._end = self._frame(name)
 
@@ -60,7 +60,8 @@ class AnswerExtractor:
     def encode(self, question: str) -> Vector:  # (width)
         """The question alone, as the mean of its states half-way up the reader."""
         tokens = self._lead + self._question(question) + self._end
-        output = self._model.base_model(**self._inputs(tokens), output_hidden_states=True)
+        with self._lock:
+            output = self._model.base_model(**self._inputs(tokens), output_hidden_states=True)
         states = output.hidden_states[len(output.hidden_states) // 2]
         return states[0, : len(tokens)].float().mean(0).cpu().numpy()
 
@@ -74,7 +75,8 @@ class AnswerExtractor:
         size = _WINDOW - len(asked) - len(self._end)
         for at in range(0, max(len(tokens) - _OVERLAP, bool(tokens)), size - _OVERLAP):
             part = tokens[at : at + size]
-            output = self._model(**self._inputs(asked + part + self._end))
+            with self._lock:
+                output = self._model(**self._inputs(asked + part + self._end))
             starts, ends = (t[0].float().cpu() for t in (output.start_logits, output.end_logits))
             inside = slice(len(asked), len(asked) + len(part))
             allowed = torch.ones(len(part), len(part)).triu().tril(_ANSWER_TOKENS - 1)

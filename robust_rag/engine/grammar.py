@@ -1,7 +1,6 @@
 """Hold a reply to a JSON schema, by llguidance."""
 
 import json
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import InputError, ModelError
+from robust_rag.forks import LongLock
 
 _OPTIONS: Any = {
     "whitespace_flexible": False,  # a small model that may write any can go on writing it
@@ -71,7 +71,7 @@ class Grammars:
 
     def __init__(self, tokenizer: ChatTokenizer, vocabulary: int, ends: Sequence[int]) -> None:
         self._tokenizer, self._vocabulary, self._ends = tokenizer, vocabulary, list(ends)
-        self._lock = threading.Lock()
+        self._lock = LongLock()
         self._words: LLTokenizer | None = None
 
     def guide(self, schema: Mapping[str, Any]) -> Guide:

@@ -19,6 +19,7 @@ from transformers import AttentionInterface, PreTrainedModel
 from robust_rag.engine.attention import Layout, attend
 from robust_rag.engine.cache import KVCache
 from robust_rag.errors import ModelError
+from robust_rag.forks import BriefLock
 from robust_rag.runtime import packed
 
 Hook = Callable[[Tensor, int], Tensor]
@@ -67,6 +68,7 @@ class Network:
         self.module = twin(model).eval()
         packed.use(self.module, packs or {})
         self.module.config._attn_implementation = _ATTENTION
+        self._stepping = BriefLock()  # a pass holds locks of the libraries that multiply
         self.depth: int = self.config.num_hidden_layers
         self.width: int = self.config.hidden_size
         embeddings = next(model.get_input_embeddings().parameters())
@@ -103,12 +105,14 @@ class Network:
             untuned = tensor(flags).repeat_interleave(tensor(sizes)).bool()[:, None]
         token = _current.set(_Pass(segments, sizes, layouts, layers, untuned))
         try:
-            logits = self.module(
-                input_ids=tensor([list(chain(*(s.tokens for s in segments), filler))]),
-                position_ids=tensor([positions + filler]),
-                logits_to_keep=tensor(wanted + spare),
-                use_cache=False,
-            ).logits
+            with self._stepping:
+                logits = self.module(
+                    input_ids=tensor([list(chain(*(s.tokens for s in segments), filler))]),
+                    position_ids=tensor([positions + filler]),
+                    # A list, since a tensor would go to the first device, not the last layer's.
+                    logits_to_keep=wanted + spare,
+                    use_cache=False,
+                ).logits
         finally:
             _current.reset(token)
         for segment in segments:

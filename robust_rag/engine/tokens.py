@@ -1,7 +1,6 @@
 """Chat messages to tokens, and tokens to a stream of text."""
 
 import copy
-import threading
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -12,6 +11,7 @@ from transformers import PreTrainedTokenizerBase
 from robust_rag.answer import Message
 from robust_rag.engine import template
 from robust_rag.errors import InputError
+from robust_rag.forks import BriefLock
 from robust_rag.text import encodable
 
 _TRANSCRIPT = (
@@ -41,7 +41,7 @@ class ChatTokenizer:
     ) -> None:
         """Where the template has a switch, thinking is off unless `enable_thinking` is passed."""
         self.backend = tokenizer
-        self._lock = threading.Lock()  # each call writes its options to a shared backend
+        self._lock = BriefLock()  # each call writes its options to a shared backend
         options = dict(template_kwargs or {})
         options["enable_thinking"] = bool(options.get("enable_thinking"))
         self.turn_ends: tuple[str, ...] = ()

@@ -2,17 +2,22 @@
 
 import copy
 import os
+import platform
 import re
-import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
+
+if platform.system() == "Darwin":
+    # There, torch crashes if FAISS has loaded its own copy of OpenMP first.
+    import torch  # noqa: F401
 
 import faiss
 import numpy as np
 from numpy.typing import NDArray
 
 from robust_rag.errors import InputError, ModelError
+from robust_rag.forks import BriefLock
 from robust_rag.revisions import loaded_commit, revision_for
 
 Vectors = NDArray[np.float32]
@@ -73,7 +78,7 @@ class Encoder:
         self.name = str(Path(model).absolute()) if Path(model).is_dir() else model
         self.revision = loaded_commit(model, revision)
         self.prefixes = ("", "") if any(self._model.prompts.values()) else _prefixes(self.name)
-        self._lock = threading.Lock()  # each call writes its settings to the shared tokenizer
+        self._lock = BriefLock()  # each call writes its settings to the shared tokenizer
 
     def with_prefixes(self, prefixes: tuple[str, str]) -> Self:
         """The same loaded model, with other prefixes for queries and passages."""

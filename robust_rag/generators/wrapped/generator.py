@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import threading
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from collections.abc import Generator as Iterating
@@ -16,6 +15,7 @@ from pydantic import BaseModel
 from robust_rag import background
 from robust_rag.answer import FinishReason
 from robust_rag.errors import InputError, ModelError
+from robust_rag.forks import LongLock
 from robust_rag.generators.base import Capabilities, Completion, Generator, Prompt, read_stream
 from robust_rag.generators.turns import portable
 from robust_rag.generators.wrapped import models, relay, room
@@ -30,7 +30,7 @@ _ENDINGS = ("finish_reason", "done_reason", "stop_reason", "stopReason", "status
 _CUT_SHORT = ("length", "max_tokens", "incomplete")
 
 # One request makes several calls at once, which llama.cpp and its like do not survive.
-_one_at_a_time = threading.Lock()
+_one_at_a_time = LongLock()
 
 
 @dataclass(frozen=True)
