@@ -3,16 +3,22 @@
 In bfloat16, oneDNN would otherwise lay them out anew in every product, which is half of a decoding
 step. In float32, decoding waits on memory, and most models are published in 16 bits, so their
 float32 form is half padding: FBGEMM widens float16 weights as it multiplies, losing nothing.
+
+The operators are private to torch. Where they fail a trial, layers stay as they are.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from robust_rag.runtime import linux
+
+log = logging.getLogger(__name__)
 
 _FLOAT16_STEP = 2.0**-24  # its finest: only weights under 1e-5 are rounded, and by half of this
 _USUAL_ROWS = 64
@@ -56,7 +62,8 @@ def filler(rows: int, like: Tensor) -> int:
 
 def pack(model: nn.Module) -> Packs:
     """Of each linear layer that loses nothing by it. Its weights must not change afterwards."""
-    return {m.weight.data_ptr(): _packed(m) for _, _, m in _linears(model) if _fits(m.weight)}
+    fitting = (linear for _, _, linear in _linears(model) if _fits(linear.weight))
+    return {linear.weight.data_ptr(): _packed(linear.weight, linear.bias) for linear in fitting}
 
 
 def use(model: nn.Module, packs: Packs) -> None:
@@ -76,7 +83,7 @@ def shrink(model: nn.Module) -> None:
         weight = linear.weight
         alone = users[weight.data_ptr()] == 1
         if _fits(weight) and (alone or weight.dtype == torch.float32):
-            setattr(parent, name, PackedLinear(_packed(linear), linear.bias))
+            setattr(parent, name, PackedLinear(_packed(weight, linear.bias), linear.bias))
             if alone:
                 linux.discard(weight)
     linux.trim_heap()
@@ -88,12 +95,41 @@ def _linears(model: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Linear]]:
         yield model.get_submodule(parent), own, model.get_submodule(name)  # type: ignore[misc]
 
 
-def _packed(linear: nn.Linear) -> Any:
-    weight = linear.weight.detach()
+def _packed(weight: Tensor, bias: Tensor | None) -> Any:
+    weight = weight.detach()
     if weight.dtype == torch.bfloat16:
         return torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
-    bias = None if linear.bias is None else linear.bias.detach()
+    bias = None if bias is None else bias.detach()
     return torch.ops.quantized.linear_prepack_fp16(weight, bias)
+
+
+def cpu_has_bfloat16() -> bool:
+    """False too where torch no longer tells, since float32 works everywhere."""
+    is_supported = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
+    return bool(is_supported and is_supported())
+
+
+@cache
+def _can_pack(dtype: torch.dtype) -> bool:
+    try:
+        if torch.backends.quantized.engine not in ("x86", "fbgemm"):
+            return False
+        if dtype == torch.bfloat16 and not (cpu_has_bfloat16() and _onednn_has_bfloat16()):
+            return False
+        _try_packing(dtype)
+    except Exception as error:  # an operator may be gone, or take other arguments
+        log.warning(f"This torch cannot pack {dtype} weights, so decoding is slower: {error}")
+        return False
+    return True
+
+
+def _try_packing(dtype: torch.dtype) -> None:
+    """Small whole numbers make every product exact. No random number is drawn."""
+    weight = (torch.arange(32 * 16, device="cpu") % 3).view(32, 16).to(dtype)
+    bias, inputs = weight[:, 0].clone(), weight[:4]
+    layer = PackedLinear(_packed(weight, bias), bias)
+    torch.testing.assert_close(layer(inputs), nn.functional.linear(inputs, weight, bias))
+    torch.testing.assert_close(layer.weight, weight)
 
 
 def _onednn_has_bfloat16() -> bool:
@@ -103,12 +139,10 @@ def _onednn_has_bfloat16() -> bool:
 
 @torch.no_grad()
 def _fits(weight: Tensor) -> bool:
-    if torch.backends.quantized.engine not in ("x86", "fbgemm"):
-        return False
     if type(weight) is not nn.Parameter or not weight.is_cpu:
         return False
-    if weight.dtype == torch.bfloat16:
-        return torch.cpu._is_avx512_bf16_supported() and _onednn_has_bfloat16()
-    return weight.dtype == torch.float32 and all(
+    if weight.dtype not in (torch.bfloat16, torch.float32) or not _can_pack(weight.dtype):
+        return False
+    return weight.dtype == torch.bfloat16 or all(
         (rows.half() - rows).abs().max() <= _FLOAT16_STEP for rows in weight.split(256)
     )
