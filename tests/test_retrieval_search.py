@@ -88,7 +88,7 @@ def models(monkeypatch):
         max_seq_length = tokenizer = None
 
         def __init__(self, name, device, revision):
-            self.device, self.seen = device, []
+            self.device, self.revision, self.seen = device, revision, []
             self.prompts = {"query": "Q: " if "prompted" in name else "", "document": ""}
             loaded.append(self)
 
@@ -135,3 +135,10 @@ def test_the_embedder_runs_on_the_device_that_is_asked_for(models):
     with serve_wiki() as server:
         Wikipedia(CONTACT, wiki=server.url, device="mps").search(QUESTION)
     assert [model.device for model in models] == ["cuda:1", "cpu", None, "mps"]
+
+
+def test_an_index_keeps_the_commit_that_made_it(models, monkeypatch):
+    monkeypatch.setattr(dense, "loaded_commit", lambda *_: "a" * 40)
+    index_of(["B"], dense.Encoder("example/embedder"))
+    Index("index").search("A")
+    assert models[-1].revision == "a" * 40

@@ -22,13 +22,21 @@ def describe(embedder: Embedder) -> ModelCard:
     [vector] = checked(embedder.documents([_PROBE]), embedder)
     prefixes = embedder.prefixes if isinstance(embedder, Encoder) else ("", "")
     return ModelCard(
-        name=embedder.name, probe_text=_PROBE, probe_vector=vector.tolist(), prefixes=prefixes
+        name=embedder.name,
+        probe_text=_PROBE,
+        probe_vector=vector.tolist(),
+        prefixes=prefixes,
+        revision=getattr(embedder, "revision", None),
     )
 
 
 def load_recorded(card: ModelCard, wanted: EmbedderLike | None, device: str) -> Embedder:
-    """The model that made an index, with the prefixes that it had then."""
-    embedder = load_embedder(wanted or card.name, device)
+    """The model that made an index, at the commit and with the prefixes that it had then."""
+    embedder: Embedder
+    if card.revision and (wanted or card.name) == card.name:
+        embedder = Encoder(card.name, device, card.revision)
+    else:
+        embedder = load_embedder(wanted or card.name, device)
     if isinstance(embedder, Encoder):
         embedder = embedder.with_prefixes(card.prefixes)
     _require_same(embedder, card)

@@ -43,6 +43,8 @@ class ModelCard(BaseModel):
     probe_vector: list[float] = Field(min_length=1)
     prefixes: tuple[str, str] = ("", "")
     """What was put before queries and passages, beyond the model's own prompts."""
+    revision: str | None = None
+    """Its commit on the Hub. None for a folder, or for an embedder of the caller's own."""
 
 
 class Config(BaseModel):
