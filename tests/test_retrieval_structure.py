@@ -195,6 +195,8 @@ def test_only_column_names_are_taken_for_column_names(rows, text):
             "Name: Ann | Phone: none | Phone: desk\nName: Bob | Phone: 12 | Phone: 34",
         ),
         ("a.csv", "Tag,Tag\nred,big\nblue,small", "Tag: red | Tag: big\nTag: blue | Tag: small"),
+        ("a.csv", "Part,Price,Mass\n-,$,(kg)\nA,5,7", "Part: A | Price $: 5 | Mass (kg): 7"),
+        ("a.csv", "Unit,Sign\nkg,%\nbox,x", "Unit: kg | Sign: %\nUnit: box | Sign: x"),
         ("a.csv", ",Q1,Q1\n,Jan,Feb\nNorth,5,7", "North | Q1 Jan: 5 | Q1 Feb: 7"),
         (
             "a.html",

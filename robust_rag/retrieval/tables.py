@@ -13,6 +13,7 @@ Row: TypeAlias = Sequence[str]
 
 _NUMBER = re.compile(r"[-+−(]?[$€£¥]? ?\d[\d .,'/:-]*[%$€£)]?")
 _PERIOD = re.compile(r"(?:19|20)\d\d(?:[-/]\d\d)?")  # 2025, 2025-01, 2024/25
+_UNIT = re.compile(r"[$€£¥%]|°[CF]|[(\[][^\d]{1,12}[)\]]|USD|EUR|GBP|[kcm]?[mgl]|k?Wh?|pcs")
 _GROUP_CHARS = 300  # rows without column names are grouped in paragraphs that a passage holds whole
 
 
@@ -52,6 +53,9 @@ def table_text(
     count = header_rows - start
     if count <= 0:
         count = _guess_header_rows(body, expect_header, headerless)
+    if 0 < count < len(body) and _is_units_row(body[count], body[count + 1 :]):
+        body[count] = ["" if cell == "-" else cell for cell in body[count]]
+        count += 1
     if 0 < count < len(body):
         columns = zip_longest(*body[:count], fillvalue="")
         names = [" ".join(dict.fromkeys(filter(None, column))) for column in columns]
@@ -121,6 +125,15 @@ def _is_grouped_header(groups: Row, names: Row, first: Row) -> bool:
         has_spans |= any(cell == left for left, cell in pairwise(groups))
     is_unlike_data = "number" in _pattern(first) and _pattern(names) != _pattern(first)
     return has_spans and all(names[1:]) and reads_as_names(names) and is_unlike_data
+
+
+def _is_units_row(row: Row, below: Sequence[Row]) -> bool:
+    """Whether the row holds only units, such as "$" or "(kg)", above numbers."""
+    units = {column: cell for column, cell in enumerate(row) if cell not in ("", "-")}
+    if not units or not all(map(_UNIT.fullmatch, units.values())):
+        return False
+    under = (data[column] for data in below for column in units if column < len(data))
+    return set(map(cell_kind, under)) - {""} == {"number"}
 
 
 def _count_cells(row: Row) -> int:
