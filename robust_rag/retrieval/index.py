@@ -101,7 +101,7 @@ class Index:
         matches: dict[int, float] = {}
         groups: list[list[int]] = []
         if self._keywords is not None:
-            matches = self._keywords.search(question, max(k, _CANDIDATES))
+            matches = self._keywords.search(question, max(k, _CANDIDATES), nearest=cosines)
             groups = self._keywords.exact_matches(question)
         further = sorted(set(matches).union(*groups).difference(cosines))
         cosines |= zip(further, vectors.cosines(self._vectors, query, further), strict=True)

@@ -4,7 +4,9 @@ import math
 import os
 import re
 import tempfile
+from bisect import bisect
 from collections.abc import Iterable
+from itertools import accumulate
 from pathlib import Path
 
 import tantivy
@@ -25,6 +27,9 @@ _ANALYZER = (
     .build()
 )
 _RARE = 20  # passages
+# The postings that are read to find candidates: a share of the passages, or a count if it is more.
+_POSTINGS_SHARE = 0.01
+_POSTINGS_COUNT = 10_000
 _ABBREVIATION = re.compile(r"(?<![\w-])[A-Z]{3,6}(?![\w-])")
 _QUANTITY = re.compile(r"(?:1[5-9]|20)\d\ds?|\d{2,3}00|\d+(?:st|nd|rd|th)")  # 1990s, 3000, 21st
 _COMPOUND = re.compile(r"[a-z0-9]++(?:[-_./\u2010-\u2013][a-z0-9]++)*+")
@@ -39,7 +44,7 @@ def identifiers(text: str) -> list[str]:
 
 def write(texts: Iterable[str], path: Path) -> None:
     builder = tantivy.SchemaBuilder()
-    builder.add_unsigned_field("id", fast=True)
+    builder.add_unsigned_field("id", indexed=True, fast=True)
     builder.add_text_field("words", tokenizer_name="words", index_option="freq")
     builder.add_text_field("identifiers", tokenizer_name="raw", index_option="freq")
     path.mkdir()
@@ -80,10 +85,13 @@ class Keywords:
     def __len__(self) -> int:
         return self._searcher.num_docs
 
-    def search(self, question: str, k: int) -> dict[int, float]:
+    def search(self, question: str, k: int, nearest: Iterable[int] = ()) -> dict[int, float]:
         """Up to k passages by id, each with how much better it matches than those left out.
 
         The unit is the BM25 score of a passage of average length that holds each term once.
+
+        In a large index, scoring every passage that holds a common term would take most of the
+        time. There only the best by the rarest terms are scored, and those in `nearest`.
         """
         terms = [("words", word) for word in _ANALYZER.analyze(question)]
         terms += [("identifiers", identifier) for identifier in identifiers(question)]
@@ -91,7 +99,11 @@ class Keywords:
         counts = {term: count for term, count in counts.items() if count}
         if not counts:
             return {}
-        hits = self._best(counts, k)
+        rarest = self._rarest(counts)
+        if self._can_select and len(rarest) < len(counts):
+            hits = self._best(counts, k, among=[*self._best(rarest, k), *nearest])
+        else:
+            hits = self._best(counts, k)
         floor = min(hits.values()) if len(hits) == k else 0
         unit = sum(map(self._idf, counts.values()))
         return {number: (score - floor) / unit for number, score in hits.items()}
@@ -105,12 +117,30 @@ class Keywords:
         rare = (term for term in terms if 0 < self._searcher.doc_freq(*term) <= _RARE)
         return [list(self._best([term], _RARE)) for term in rare]
 
-    def _best(self, terms: Iterable[tuple[str, str]], k: int) -> dict[int, float]:
+    def _rarest(self, counts: dict[tuple[str, str], int]) -> list[tuple[str, str]]:
+        """As many terms as the budget of postings allows, and at least one."""
+        budget = max(_POSTINGS_COUNT, _POSTINGS_SHARE * len(self))
+        terms = sorted(counts, key=counts.__getitem__)
+        totals = list(accumulate(counts[term] for term in terms))
+        return terms[: max(1, bisect(totals, budget))]
+
+    def _best(
+        self, terms: Iterable[tuple[str, str]], k: int, among: list[int] | None = None
+    ) -> dict[int, float]:
         """BM25 scores by id. A term is a field's name and a value."""
         clauses = [(Occur.Should, Query.term_query(self._schema, *term, "freq")) for term in terms]
-        hits = self._searcher.search(Query.boolean_query(clauses), k, count=False).hits
+        if among is not None:
+            clauses.append((Occur.Must, self._selection(among)))
+        found = self._searcher.search(Query.boolean_query(clauses), k, count=False).hits
+        hits = [(score, address) for score, address in found if score > 0]
         ids = self._searcher.fast_field_values("id", [address for _, address in hits])
         return {int(number or 0): score for number, (score, _) in zip(ids, hits, strict=True)}
+
+    def _selection(self, ids: list[int]) -> Query:
+        """Matches these passages, and adds no score. A term set query would scan every id."""
+        terms = (Query.term_query(self._schema, "id", number, "basic") for number in ids)
+        union = Query.boolean_query([(Occur.Should, term) for term in terms])
+        return Query.const_score_query(union, 0)
 
     def _idf(self, count: int) -> float:
         return math.log(1 + (len(self) - count + 0.5) / (count + 0.5))
@@ -119,3 +149,4 @@ class Keywords:
         index = tantivy.Index.open(str(path))
         index.config_reader(reload_policy="manual")
         self._schema, self._searcher = index.schema, index.searcher()
+        self._can_select = self._searcher.doc_freq("id", 0) > 0  # an older index has no such term

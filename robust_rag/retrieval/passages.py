@@ -46,15 +46,16 @@ class Passages:
 
     def __init__(self, data: Path) -> None:
         self._path = data / PASSAGES
-        self._offsets = np.memmap(data / OFFSETS, "<u8", "r")
+        # A plain array over the same mapping is several times as quick to slice.
+        self._offsets = np.asarray(np.memmap(data / OFFSETS, "<u8", "r"))
         if len(self):  # an empty file cannot be mapped
-            self._bytes = np.memmap(self._path, np.uint8, "r")
+            self._bytes = np.asarray(np.memmap(self._path, np.uint8, "r"))
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
     def __getitem__(self, number: int) -> Document:
-        start, end = self._offsets[number : number + 2]
+        start, end = self._offsets[number : number + 2].tolist()
         try:
             return from_line(self._bytes[start:end].tobytes())
         except (ValueError, KeyError, TypeError) as error:
