@@ -5,7 +5,7 @@ Times are CPU times, so set OMP_NUM_THREADS=1.
 python benchmarks/retrieval.py handbook [--split test]
 python benchmarks/retrieval.py nq
 python benchmarks/retrieval.py identifiers
-python benchmarks/retrieval.py hybrid [--size 1000000]                    (Linux only)
+python benchmarks/retrieval.py hybrid [--size 1000000] [--baseline DIR]   (Linux only)
 python benchmarks/retrieval.py throughput [--megabytes 1] [--dump FILE]
 python benchmarks/retrieval.py search [--size 1000000]
 python benchmarks/retrieval.py memory [--megabytes 20] [--dump FILE]      (Linux only)
@@ -14,23 +14,28 @@ python benchmarks/retrieval.py memory [--megabytes 20] [--dump FILE]      (Linux
 import bz2
 import json
 import multiprocessing
+import os
 import random
 import re
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from functools import cache, partial
 from itertools import cycle, product
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from subprocess import PIPE, Popen
+from typing import Annotated, Any, Literal
 from xml.etree.ElementTree import iterparse
 from xml.sax.saxutils import escape
 
 import faiss
 import numpy as np
 from numpy.typing import NDArray
+from retrieval_searcher import peak_megabytes
 from scipy.stats import binomtest, bootstrap
 from typer import Exit, Option
 
@@ -40,7 +45,7 @@ from robust_rag.data.sources import load
 from robust_rag.retrieval import vectors
 from robust_rag.retrieval.build import build_index
 from robust_rag.retrieval.dense import Encoder, Vectors
-from robust_rag.retrieval.folder import PASSAGES, VECTORS
+from robust_rag.retrieval.folder import CONFIG, PASSAGES, VECTORS, data_folder, read_config
 from robust_rag.retrieval.hits import DEFAULT_EMBEDDER, Hit
 from robust_rag.retrieval.index import Index
 from robust_rag.retrieval.passages import from_line
@@ -122,44 +127,35 @@ def identifiers(embedder: str = DEFAULT_EMBEDDER) -> None:
 def hybrid(
     size: Annotated[int, Option(help="The number of passages.", min=10)] = 1_000_000,
     queries: Annotated[int, Option(min=2)] = 200,
+    baseline: Annotated[
+        Path | None, Option(help="The source of an earlier release, to run the dense side.")
+    ] = None,
+    keep: Annotated[Path | None, Option(help="A folder to keep the index in, for reruns.")] = None,
 ) -> None:
     """The time and memory of hybrid search against dense search alone, on a compressed index.
 
     Passages are random sentences of NQ with synthetic vectors, and the questions are NQ's.
+    Each side is a process, and they take turns question by question.
     """
-    records, rng = load("nq"), random.Random(0)
-    sentences = [
-        s for r in records for s in r.context.partition("\n")[2].split(". ") if len(s) < 190
-    ]
-    questions = [record.question for record in records[:queries]]
-    costs = []
-    with tempfile.TemporaryDirectory() as scratch:
-        source, out = Path(scratch, "passages.jsonl"), Path(scratch, "index")
-        with source.open("w", encoding="utf-8") as file:
-            for _ in range(size):
-                print(json.dumps({"text": ". ".join(rng.choices(sentences, k=4))}), file=file)
-        build_index(source, out, embedder=RandomEmbedder(), exact_limit=0)
-        for is_hybrid in (False, True):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                costs.append(pool.submit(search_alone, out, questions, is_hybrid).result())
-    dense, both = costs
-    # Embedding costs both the same, so one measurement of it serves both.
-    times = [np.add(cost.searching, dense.embedding) for cost in costs]
-    for name, cost, whole in zip(("dense", "hybrid"), costs, times, strict=True):
-        print(
-            f"{size} passages, {name}: {np.mean(cost.searching) * 1e3:.2f} ms a query and "
-            f"{cost.index_peak:.0f} MB; with the embedding model, "
-            f"{whole.mean() * 1e3:.2f} ms and {cost.whole_peak:.0f} MB"
-        )
-    slower, larger = times[1].mean() / times[0].mean(), both.whole_peak / dense.whole_peak
-    low, high = bootstrap(
-        times, lambda dense, both: both.mean() / dense.mean(), paired=True, random_state=0
-    ).confidence_interval
-    conclude(
-        max(slower, larger) <= 2,
-        f"time ratio {slower:.2f} ({low:.2f}, {high:.2f}) over {queries} queries, "
-        f"memory ratio {larger:.2f}; targets 2 or less",
-    )
+    questions = [record.question for record in load("nq")[:queries]]
+    query_vectors = np.concatenate(list(synthetic(queries, seed=2))).tolist()
+    ratios = []
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        folder = keep or Path(scratch, "index")
+        if not (folder / CONFIG).exists():
+            source = write_sentences(Path(scratch), size)
+            build_index(source, folder, embedder=RandomEmbedder(), exact_limit=0)
+        print(f"{len(Index(folder))} passages, {queries} queries")
+        dense_folder = as_format_1(folder, Path(scratch, "dense"))
+        sides = [searcher(dense_folder, baseline), searcher(folder, None)]
+        for side in sides:
+            stack.enter_context(side)
+        for with_model in (False, True):
+            requests = [[*pair, with_model] for pair in zip(questions, query_vectors, strict=True)]
+            take_turns(sides, requests)  # brings the mapped files into memory
+            print("With the question's embedding:" if with_model else "The search alone:")
+            ratios += compare(*take_turns(sides, requests))
+    conclude(max(ratios) <= 2, f"the highest ratio is {max(ratios):.2f}; target 2 or less")
 
 
 @app.command()
@@ -172,18 +168,24 @@ def throughput(
     """From a bz2 dump to a finished index, against embedding the same passages and nothing else."""
     encoder = Encoder(embedder)
     encoder([" ".join(WORDS * 5)] * 8)  # warms up
-    whole, bare = [], []
+    whole, bare = [], []  # CPU and clock seconds in each round
     with tempfile.TemporaryDirectory() as scratch:
         source = write_dump(Path(scratch), megabytes, dump)
         for number in range(rounds):
             out = Path(scratch, str(number))
-            whole.append(seconds(partial(build_index, source, out, embedder=encoder)))
+            whole.append(cpu_and_clock(partial(build_index, source, out, embedder=encoder)))
             lines = next(out.rglob(PASSAGES)).read_bytes().splitlines()
-            bare.append(seconds(partial(encoder, [from_line(line).embedded for line in lines])))
-    print("Ratio in each round:", *(f"{b / w:.3f}" for b, w in zip(bare, whole, strict=True)))
-    indexing, encoding = (len(lines) / statistics.median(times) for times in (whole, bare))
-    print(f"{len(lines)} passages: indexing {indexing:.1f}/s, bare encoder {encoding:.1f}/s")
-    conclude(indexing >= 0.9 * encoding, f"ratio {indexing / encoding:.3f}; target 0.9 or more")
+            texts = [from_line(line).embedded for line in lines]
+            bare.append(cpu_and_clock(partial(encoder, texts)))
+    indexing, encoding = len(texts) / np.array(whole), len(texts) / np.array(bare)  # (rounds, 2)
+    for column, name in enumerate(("CPU time", "the clock")):
+        print(
+            f"{len(texts)} passages by {name}: indexing {np.median(indexing[:, column]):.1f}/s, "
+            f"bare encoder {np.median(encoding[:, column]):.1f}/s; ratio in each round:",
+            *(f"{ratio:.3f}" for ratio in (indexing / encoding)[:, column]),
+        )
+    ratio = np.median(indexing[:, 0]) / np.median(encoding[:, 0])
+    conclude(ratio >= 0.9, f"ratio {ratio:.3f}; target 0.9 or more")
 
 
 @app.command()
@@ -255,29 +257,60 @@ def index_alone(source: Path, out: Path) -> tuple[int, float]:
     return report.passages, peak_megabytes()
 
 
-class SearchCost(NamedTuple):
-    searching: list[float]
-    """Seconds for each query, without embedding it."""
-    index_peak: float
-    embedding: list[float]
-    whole_peak: float
+def write_sentences(folder: Path, size: int) -> Path:
+    """A JSON Lines file of that many passages, each of four random sentences of NQ."""
+    texts = (record.context.partition("\n")[2] for record in load("nq"))
+    sentences = [s for text in texts for s in text.split(". ") if len(s) < 190]
+    path, rng = folder / "passages.jsonl", random.Random(0)
+    with path.open("w", encoding="utf-8") as file:
+        for _ in range(size):
+            print(json.dumps({"text": ". ".join(rng.choices(sentences, k=4))}), file=file)
+    return path
 
 
-def search_alone(folder: Path, questions: list[str], is_hybrid: bool) -> SearchCost:
-    index = Index(folder, embedder=RandomEmbedder(), hybrid=is_hybrid)
-    index.search_batch(questions)  # brings the mapped files into memory
-    searching = [seconds(partial(index.search, question)) for question in questions]
-    index_peak = peak_megabytes()
-    encoder = Encoder(DEFAULT_EMBEDDER)
-    encoder.queries(questions[:1])  # warms up
-    embedding = [seconds(partial(encoder.queries, [question])) for question in questions]
-    return SearchCost(searching, index_peak, embedding, peak_megabytes())
+def as_format_1(folder: Path, view: Path) -> Path:
+    """The same vectors and passages, as an index that any release searches by cosine alone."""
+    config = read_config(folder)
+    view.mkdir()
+    data_folder(view, config).symlink_to(data_folder(folder, config).absolute())
+    (view / CONFIG).write_text(config.model_copy(update={"format_version": 1}).model_dump_json())
+    return view
 
 
-def peak_megabytes() -> float:
-    """This process's own. `getrusage` would count its parent's too."""
-    [kib] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(kib) * 1024 / 1e6
+def searcher(folder: Path, source: Path | None) -> Popen[str]:
+    """A process that searches with the package in `source`, or else with this one."""
+    command = [sys.executable, Path(__file__).with_name("retrieval_searcher.py"), folder]
+    environment = os.environ | {"PYTHONPATH": str(source or Path(__file__).parents[1])}
+    return Popen(command, stdin=PIPE, stdout=PIPE, env=environment, text=True)
+
+
+def take_turns(sides: list[Popen[str]], requests: list[list[Any]]) -> NDArray[np.float64]:
+    """CPU seconds, clock seconds and peak MB, as (sides, requests, 3). Each goes first in turn."""
+    costs = np.empty((len(sides), len(requests), 3))
+    for number, request in enumerate(requests):
+        for position in np.roll(range(len(sides)), number):
+            side = sides[position]
+            assert side.stdin and side.stdout
+            print(json.dumps(request), file=side.stdin, flush=True)
+            costs[position, number] = json.loads(side.stdout.readline())
+    return costs
+
+
+def compare(dense: NDArray[np.float64], both: NDArray[np.float64]) -> list[float]:
+    """Print the costs that `take_turns` gives. Returns the ratios of CPU time and of memory."""
+    for column, name in enumerate(("CPU time", "clock")):
+        before, after = dense[:, column], both[:, column]
+        low, high = bootstrap(
+            (before, after), lambda a, b: b.mean() / a.mean(), paired=True, random_state=0
+        ).confidence_interval
+        print(
+            f"  {name}: dense {before.mean() * 1e3:.2f} ms, hybrid {after.mean() * 1e3:.2f} ms, "
+            f"ratio {after.mean() / before.mean():.2f} ({low:.2f}, {high:.2f})"
+        )
+    peaks = dense[-1, 2], both[-1, 2]
+    larger = peaks[1] / peaks[0]
+    print(f"  peak memory: dense {peaks[0]:.0f} MB, hybrid {peaks[1]:.0f} MB, ratio {larger:.2f}")
+    return [both[:, 0].mean() / dense[:, 0].mean(), larger]
 
 
 def search_both_ways(docs: Path, questions: list[str], encoder: Encoder) -> list[list[list[Hit]]]:
@@ -375,6 +408,12 @@ def seconds(work: Callable[[], Any]) -> float:
     start = time.process_time()
     work()
     return time.process_time() - start
+
+
+def cpu_and_clock(work: Callable[[], Any]) -> tuple[float, float]:
+    start = time.perf_counter()
+    cpu = seconds(work)
+    return cpu, time.perf_counter() - start
 
 
 def conclude(met: bool, figures: str) -> None:
