@@ -3,6 +3,9 @@
 from robust_rag.answer import (
     Answer,
     Chunk,
+    Citation,
+    Claim,
+    ClaimStatus,
     JudgedPassage,
     Message,
     Passage,
@@ -11,6 +14,7 @@ from robust_rag.answer import (
     Usage,
     Verdict,
 )
+from robust_rag.checker import Checker
 from robust_rag.errors import RobustRAGError
 from robust_rag.llm import RobustLLM
 from robust_rag.notices import Notices
@@ -18,7 +22,11 @@ from robust_rag.request import Request
 
 __all__ = [
     "Answer",
+    "Checker",
     "Chunk",
+    "Citation",
+    "Claim",
+    "ClaimStatus",
     "JudgedPassage",
     "Message",
     "Notices",

@@ -28,10 +28,12 @@ class Message(TypedDict):
 
 
 class Verdict(StrEnum):
-    """What the check made of the context."""
+    """What the check made of the context and the reply."""
 
     ACCEPTED = "accepted"
-    """The context answers, and memory agrees or has nothing firm."""
+    """The passages answer, they support the reply, and nothing objects."""
+    UNSUPPORTED = "unsupported"
+    """The reply says something that the passages do not, or that they contradict."""
     CONFLICT = "conflict"
     """The context contradicts firm memory."""
     DISPUTED = "disputed"
@@ -50,6 +52,35 @@ class Stance(StrEnum):
     SUPPORTS = "supports"
     CONTRADICTS = "contradicts"
     IRRELEVANT = "irrelevant"
+
+
+class ClaimStatus(StrEnum):
+    SUPPORTED = "supported"
+    CONTRADICTED = "contradicted"
+    UNSUPPORTED = "unsupported"
+
+
+@dataclass(frozen=True)
+class Citation:
+    """The slice `start:end` of the text of `Answer.passages[passage]`."""
+
+    passage: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A sentence of the reply that states something: the slice `start:end` of `Answer.text`."""
+
+    text: str
+    start: int
+    end: int
+    status: ClaimStatus
+    score: float
+    """The probability that the passages support it."""
+    citations: tuple[Citation, ...] = ()
+    """The sentences that support it, or that contradict it, the closest first."""
 
 
 @dataclass(frozen=True, init=False)
@@ -127,6 +158,8 @@ class Answer:
     gate: float | None = None
     """Grft's gate, from 0 to 1, where there are Grft weights. It is open from 0.5."""
     passages: tuple[JudgedPassage, ...] = ()
+    claims: tuple[Claim, ...] = ()
+    """What `text` states, in order. Greetings, headings, refusals and notices are no claims."""
     thinking: str | None = None
     """What a reasoning model wrote before its reply."""
     tool_calls: tuple[ToolCall, ...] = ()
@@ -136,13 +169,24 @@ class Answer:
     def __str__(self) -> str:
         return self.text
 
+    def _repr_html_(self) -> str:
+        """What a notebook shows: each claim, with its evidence beside it."""
+        from robust_rag.reports.page import answer_html  # imports jinja2
+
+        return answer_html(self.to_dict())
+
     def to_dict(self) -> dict[str, Any]:
         """The same fields as JSON types."""
         passages = [
             {"text": p.text, "source": p.source, "stance": p.stance and p.stance.value}
             for p in self.passages
         ]
-        lists = {"passages": passages, "tool_calls": list(map(asdict, self.tool_calls))}
+        claims = [
+            {**asdict(c), "status": c.status.value, "citations": list(map(asdict, c.citations))}
+            for c in self.claims
+        ]
+        tool_calls = list(map(asdict, self.tool_calls))
+        lists = {"passages": passages, "claims": claims, "tool_calls": tool_calls}
         return {**asdict(self), "verdict": self.verdict.value, **lists}
 
 

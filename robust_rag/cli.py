@@ -2,13 +2,14 @@
 
 import json
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option, echo
 from typer.core import TyperCommand
 
-from robust_rag.answer import Answer, Passage
+from robust_rag.answer import Answer, Passage, Verdict
 from robust_rag.commands import (
     ApiKeyOption,
     BaseUrlOption,
@@ -21,7 +22,7 @@ from robust_rag.errors import InputError
 from robust_rag.evaluate.command import evaluate
 from robust_rag.llm import RobustLLM
 from robust_rag.retrieval.hits import DEFAULT_EMBEDDER, DEFAULT_K, EXACT_LIMIT, Hit
-from robust_rag.retrieval.text import one_line, printable
+from robust_rag.retrieval.text import one_line, printable, single_spaced
 from robust_rag.settings import DEFAULT_MODEL, Method, Settings
 
 app = make_app("Answer questions from retrieved text, checked against what the model knows.")
@@ -79,7 +80,7 @@ def ask(
     max_tokens: Annotated[int | None, Option(help="The limit on the reply.")] = Settings.max_tokens,
     as_json: Annotated[bool, Option("--json", help="Print the whole answer as JSON.")] = False,
 ) -> None:
-    """Answer a question from passages, an index or Wikipedia, and print the verdict."""
+    """Answer a question from passages, an index or Wikipedia, and print the verdict and claims."""
     if bool(context) + bool(index) + wikipedia != 1:
         raise InputError("Give one of --context, --index and --wikipedia.")
     if context and (k is not None or embedder):
@@ -123,6 +124,27 @@ def ask(
         echo(printable(chunk.text), nl=False)
         if chunk.answer:
             _print_verdict(chunk.answer, hits)
+
+
+@app.command()
+def check(
+    replies_file: Annotated[
+        Path, Argument(help="A log of questions, passages and replies: JSON Lines, JSON or CSV.")
+    ],
+    out: Annotated[Path, Option(help="The folder for results.jsonl and report.html.")],
+    verifier: Annotated[
+        Path | None, Option(help="The folder of a verifier that you trained, in place of ours.")
+    ] = None,
+    device: Annotated[str, Option(help="For the verifier: auto, cpu, cuda...")] = "auto",
+) -> None:
+    """Check each claim of logged replies, and write a report. A second run resumes the first."""
+    from robust_rag.reports.checking import REPORT_FILE, RESULTS_FILE, check_log
+
+    results = check_log(replies_file, out, verifier=verifier, device=device)
+    counts = Counter(result["verdict"] for result in results)
+    totals = (f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
+    echo(f"Replies: {', '.join(totals)}.")
+    echo(f"Wrote {one_line(out / RESULTS_FILE)} and {one_line(out / REPORT_FILE)}.")
 
 
 @app.command("index")
@@ -174,12 +196,17 @@ def download(
     adapter: Annotated[
         list[str] | None, Option(help="Weights: auto, rl, a folder or a Hub id. May be repeated.")
     ] = None,
-    method: Annotated[Method, Option(help="Only robust needs the reader.")] = Settings.method,
+    method: Annotated[Method, Option(help="Only robust needs the encoders.")] = Settings.method,
     embedder: Annotated[str, Option(help="For an index or Wikipedia.")] = DEFAULT_EMBEDDER,
     retrieval: Annotated[bool, Option(help="Whether to fetch the embedding model.")] = True,
+    multilingual: Annotated[
+        bool, Option(help="Whether to fetch the verifier for other languages than English.")
+    ] = True,
 ) -> None:
     """Fetch every model and see that it loads, so that later runs need no network."""
-    RobustLLM(model, revision=revision, adapter=adapter or "auto", method=method).load()
+    llm = RobustLLM(model, revision=revision, adapter=adapter or "auto", method=method).load()
+    if multilingual and llm.components.verifiers:
+        llm.components.verifiers(True)
     if retrieval:
         from robust_rag.retrieval.dense import load_embedder
 
@@ -234,18 +261,43 @@ def _print_json(answer: Answer, hits: list[Hit]) -> None:
     fields = answer.to_dict()
     for passage, hit in zip(fields["passages"], hits, strict=False):
         passage |= {"text": hit.text, "score": hit.score} | hit.metadata()
+    for claim in fields["claims"] if hits else ():
+        moved = (_without_title(own, hits[own["passage"]]) for own in claim["citations"])
+        claim["citations"] = [own for own in moved if own["end"]]
     echo(json.dumps(fields, indent=2))
+
+
+def _without_title(citation: dict[str, int], hit: Hit) -> dict[str, int]:
+    """The check read the passage under its heading path, and the JSON shows the bare text."""
+    title_length = len(hit.titled().text) - len(hit.text)
+    return citation | {edge: max(citation[edge] - title_length, 0) for edge in ("start", "end")}
 
 
 def _print_verdict(answer: Answer, hits: list[Hit]) -> None:
     echo(f"\n\nVerdict: {answer.verdict} ({one_line(answer.reason)})")
+    _print_claims(answer, hits)
     if hits:
         echo("Sources:")
     stances = {(passage.text, passage.source): passage.stance for passage in answer.passages}
     for number, hit in enumerate(hits, 1):
-        name = f"{hit.heading_path} ({hit.source})" if hit.heading_path else hit.source
         stance = stances.get((hit.titled().text, hit.source))
-        echo(f"  [{number}] {one_line(name)}" + (f": {stance}" if stance else ""))
+        echo(f"  [{number}] {_name(hit)}" + (f": {stance}" if stance else ""))
+
+
+def _print_claims(answer: Answer, hits: list[Hit]) -> None:
+    if answer.claims:
+        echo("Claims:")
+    for claim in answer.claims:
+        echo(f"  {claim.status}: {one_line(single_spaced(claim.text))}")
+        for citation in claim.citations:
+            name = _name(hits[citation.passage]) if hits else "--context"
+            sentence = answer.passages[citation.passage].text[citation.start : citation.end]
+            echo(f"    [{citation.passage + 1}] {name}")
+            echo(f'        "{one_line(single_spaced(sentence))}"')
+
+
+def _name(hit: Hit) -> str:
+    return one_line(f"{hit.heading_path} ({hit.source})" if hit.heading_path else hit.source)
 
 
 def main() -> None:

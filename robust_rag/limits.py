@@ -5,3 +5,5 @@ MAX_CHARACTERS = 8_000_000
 MAX_PASSAGES = 1_000
 MAX_WAITING_CALLS = 10_000
 """For a model in this process. A batch is one call, however long."""
+MAX_REPLY_CHARACTERS = 100_000
+"""In a reply that `Checker` is given."""

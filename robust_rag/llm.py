@@ -23,12 +23,14 @@ from typing import Any, Self
 from robust_rag import background, scopes, streams
 from robust_rag.answer import Answer, Chunk, Message, Passage
 from robust_rag.check.context import StartCheck
+from robust_rag.check.entailment import Verifiers
 from robust_rag.errors import InputError
 from robust_rag.forks import LongLock
 from robust_rag.generators import Generator as TextGenerator
+from robust_rag.held_reply import Emit
 from robust_rag.journal import digest
 from robust_rag.notices import Notices
-from robust_rag.pipeline import Components, Emit, Pipeline
+from robust_rag.pipeline import Components, Pipeline
 from robust_rag.prompts import read, whole_text
 from robust_rag.prompts.tool_turns import as_text
 from robust_rag.prompts.toolbox import toolbox
@@ -85,6 +87,7 @@ class RobustLLM:
         dtype: "auto" is bfloat16 where the hardware has it, else float32.
         tokenizer: A Hub id, folder or loaded tokenizer, if not the model's own.
         reader: A folder with a copy of the judge's reader, in place of its download.
+        verifier: A folder that `python -m robust_rag.train verifier` wrote, in place of ours.
         revision: The model's branch, tag or commit on the Hub. By default it is the one that the
             adapter was trained for, or else our pin of a model that we chose, or else main.
         model_kwargs: For `from_pretrained`.
@@ -115,6 +118,7 @@ class RobustLLM:
         dtype: Any = Settings.dtype,
         tokenizer: Any = None,
         reader: str | os.PathLike[str] | None = None,
+        verifier: str | os.PathLike[str] | None = None,
         revision: str | None = None,
         model_kwargs: Mapping[str, Any] | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
@@ -127,7 +131,7 @@ class RobustLLM:
 
     def load(self) -> Self:
         """Fetch and load every model now, and not at first use."""
-        self._components  # noqa: B018
+        self.components  # noqa: B018
         return self
 
     def answer(self, question: str, passages: Passages, *, scope: str | None = None) -> Answer:
@@ -163,7 +167,7 @@ class RobustLLM:
         if not pipelines:
             return []
         runs = (pipeline.run for pipeline in pipelines)
-        answers = list(background.in_order(runs, self._components.generator.batch_size))
+        answers = list(background.in_order(runs, self.components.generator.batch_size))
         for record, answer in zip(recorders, answers, strict=True):
             record(answer)
         return answers
@@ -218,15 +222,15 @@ class RobustLLM:
 
         Where a server or a wrapped model does not tell, this is a cautious guess.
         """
-        return self._components.generator.window or _GUESSED_WINDOW
+        return self.components.generator.window or _GUESSED_WINDOW
 
     def token_ids(self, text: str) -> list[int]:
         """For a model in this process."""
-        return self._components.generator.token_ids(text)
+        return self.components.generator.token_ids(text)
 
     def count_text(self, text: str) -> int:
         """The tokens in a text. For a model that runs elsewhere, this is an estimate."""
-        return self._components.generator.count_text(text)
+        return self.components.generator.count_text(text)
 
     def count_tokens(
         self, messages: str | Sequence[Message], tools: Sequence[Mapping[str, Any]] = ()
@@ -238,7 +242,7 @@ class RobustLLM:
         prompts = [as_text(turns)]
         if box := toolbox(list(turns), tools, "auto"):
             prompts += [box.picking()[0], *(box.calling(name)[0] for name in box.tools)]
-        return max(map(self._components.generator.count_tokens, prompts))
+        return max(map(self.components.generator.count_tokens, prompts))
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide a reply, as JSON types, for a cache key."""
@@ -248,6 +252,7 @@ class RobustLLM:
         return {
             **{name: getattr(settings, name) for name in (*plain, *judging)},
             "reader": str(settings.reader),
+            "verifier": str(settings.verifier),
             "model": self._model_identity(),
             "adapter": self._adapter_identity,
             "version": version("robust-rag"),
@@ -289,21 +294,22 @@ class RobustLLM:
         return digest(names, [file.read_bytes().hex() for file in files])
 
     @property
-    def _components(self) -> Components:
+    def components(self) -> Components:
+        """The loaded models, which a `Checker` may share."""
         with self._loading:
             if self._loaded is None:
                 self._loaded = Components(*self._load(), NoticedAnswers())
             return self._loaded
 
-    def _load(self) -> tuple[TextGenerator, StartCheck | None]:
+    def _load(self) -> tuple[TextGenerator, StartCheck | None, Verifiers | None]:
         if self._remote:
             background.run(self._remote.load())
             if self.settings.method == "plain":
-                return self._remote, None
+                return self._remote, None, None
         from robust_rag import loading  # imports torch
 
         if self._remote:
-            return self._remote, loading.load_check(self._remote, self.settings)
+            return self._remote, *loading.load_check(self._remote, self.settings)
         return loading.load_local(self.settings)
 
     def _pipeline(self, request: Request, emit: Emit | None = None) -> Pipeline:
@@ -311,13 +317,13 @@ class RobustLLM:
         changes = {name: value for name in names if (value := getattr(request, name)) is not None}
         settings = replace(self.settings, **changes)
         if len(text := whole_text(request)) > _QUICK_TO_READ:
-            self._components.generator.require_room_for(text)
+            self.components.generator.require_room_for(text)
         parsed = read(replace(request, retriever_tools=settings.retriever_tools))
         previous_scope, previous = _previous.get()
         if previous_scope != request.scope:
             previous = None
         chain = Chain.of(request, parsed)
-        return Pipeline(self._components, parsed, settings, emit, previous, chain)
+        return Pipeline(self.components, parsed, settings, emit, previous, chain)
 
     def _start(self, request: Request, emit: Emit | None = None) -> Future[Answer]:
         return background.submit(self._pipeline(request, emit).run())

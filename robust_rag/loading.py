@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -11,7 +12,9 @@ from robust_rag.adapters.stack import Stack
 from robust_rag.check import calibration, short_answers
 from robust_rag.check.calibration import Calibration
 from robust_rag.check.context import ContextCheck, Drafter, StartCheck
+from robust_rag.check.entailment import Verifiers
 from robust_rag.encoders.extractor import AnswerExtractor
+from robust_rag.encoders.verifier import LazyVerifiers
 from robust_rag.errors import AdapterError
 from robust_rag.generators import Generator
 from robust_rag.generators.local import LocalGenerator, load_model_for
@@ -21,7 +24,7 @@ from robust_rag.runtime.pretrained import pick_device, pick_dtype
 from robust_rag.settings import Settings
 
 
-def load_local(settings: Settings) -> tuple[LocalGenerator, StartCheck | None]:
+def load_local(settings: Settings) -> tuple[LocalGenerator, StartCheck | None, Verifiers | None]:
     stack = Stack(settings.adapters)  # read before the model, so that a bad one fails fast
     checks = settings.method != "plain"
     if checks:
@@ -33,24 +36,35 @@ def load_local(settings: Settings) -> tuple[LocalGenerator, StartCheck | None]:
     generator = LocalGenerator(model, stack.edits.loreft if stack.edits else None)
 
     start_check: StartCheck | None = None
+    verifiers = None
     if settings.method == "robust":
         chosen = calibration_for(generator, weights)
         # The extractor's cast takes memory for a moment, so it comes before the model is read in.
         device, dtype = model.network.device, model.model.dtype
         extractor = load_extractor(settings, chosen, device, dtype, store.reader_revision(weights))
         start_check = partial(ContextCheck, chosen, extractor, drafter_for(weights))
+        verifiers = load_verifiers(settings.verifier, device, dtype)
     elif checks:
         start_check = partial(PaperCheck, GrftModel(store.require_grft(model, weights)))
     if isinstance(settings.model, str | os.PathLike):
         model.shrink()
-    return generator, start_check
+    return generator, start_check, verifiers
 
 
-def load_check(generator: Generator, settings: Settings) -> StartCheck:
+def load_check(generator: Generator, settings: Settings) -> tuple[StartCheck, Verifiers]:
     """The method "robust" for a model that runs elsewhere."""
     chosen, device = calibration_for(generator, None), pick_device(settings.device)
     extractor = load_extractor(settings, chosen, device, pick_dtype(settings.dtype, device))
-    return partial(ContextCheck, chosen, extractor, short_answers.draft)
+    verifiers = load_verifiers(settings.verifier, device, settings.dtype)
+    return partial(ContextCheck, chosen, extractor, short_answers.draft), verifiers
+
+
+def load_verifiers(verifier: str | os.PathLike[str] | None, device: Any, dtype: Any) -> Verifiers:
+    """The English one is loaded now, so that no request's time-out pays for it."""
+    device = pick_device(device)
+    verifiers = LazyVerifiers(verifier, device, pick_dtype(dtype, device))
+    verifiers(False)
+    return verifiers
 
 
 def calibration_for(generator: Generator, weights: store.Weights | None) -> Calibration:

@@ -7,6 +7,7 @@ from string import Formatter
 from robust_rag.answer import Verdict
 from robust_rag.check.verdict import Finding
 from robust_rag.notices import Notices
+from robust_rag.translations import TRANSLATIONS
 
 _LONGEST_NOTICE = 2000  # characters; it bounds the time that a match takes
 _REASON = "the answer so far has this notice"
@@ -21,6 +22,11 @@ class Noticed:
 
 def read_notices(text: str, notices: Notices) -> Noticed | None:
     """Anyone can imitate a notice, so this never finds the verdict `accepted`."""
+    versions = (notices, *map(notices.in_language, TRANSLATIONS))
+    return next(filter(None, (_read(text, version) for version in versions)), None)
+
+
+def _read(text: str, notices: Notices) -> Noticed | None:
     reply, _, last_paragraph = text.rpartition("\n\n")
     openings = (
         (Verdict.UNANSWERABLE, notices.unanswerable),
@@ -40,7 +46,20 @@ def read_notices(text: str, notices: Notices) -> Noticed | None:
     for verdict, template in endings:
         ending = _pattern(template).fullmatch(last_paragraph[:_LONGEST_NOTICE])
         if reply and ending:
-            return Noticed(_finding(verdict, ending), reply)
+            doubted = _pattern(notices.unsupported).match(reply.rpartition("\n\n")[2])
+            return Noticed(_finding(verdict, ending), "" if doubted else reply)
+
+    # These replies have no place in a later prompt, apart from the documents' own words.
+    doubts = (
+        (Verdict.UNSUPPORTED, notices.quoted),
+        (Verdict.UNSUPPORTED, notices.overlooked),
+        (Verdict.UNSUPPORTED, notices.unsupported),
+        (Verdict.UNANSWERABLE, notices.unanswered),
+    )
+    for verdict, template in doubts:
+        if ending := _pattern(template).fullmatch(last_paragraph[:_LONGEST_NOTICE]):
+            finding = _finding(verdict, ending)
+            return Noticed(finding, finding.quote)
     return None
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from robust_rag.answer import Answer, JudgedPassage, Stance, Usage
+from robust_rag.answer import Answer, Claim, JudgedPassage, Stance, Usage
 from robust_rag.check import stances
 from robust_rag.check.scores import Scores
 from robust_rag.check.verdict import Finding
@@ -22,13 +22,14 @@ class Outcome:
     notice: str = ""
     from_documents: str = ""
     """What a later refine step may take as coming from the passages."""
+    claims: tuple[Claim, ...] = ()
 
     @property
     def text(self) -> str:
         return self.label + self.reply.text + self.notice
 
     def to_answer(self, parsed: ParsedPrompt, usage: Usage, gate: float | None) -> Answer:
-        """With no stances and no confidence yet."""
+        """With no stances and no confidence yet, and no citations of earlier refine steps."""
         return Answer(
             text=self.text,
             verdict=self.finding.verdict,
@@ -39,6 +40,7 @@ class Outcome:
             context_answer=self.finding.context_answer,
             gate=gate,
             passages=tuple(JudgedPassage(p.text, p.source, None) for p in parsed.passages),
+            claims=tuple(cited_within(claim, len(parsed.passages)) for claim in self.claims),
             thinking=self.reply.thinking,
             tool_calls=self.reply.tool_calls,
             finish_reason=self.reply.finish_reason,
@@ -57,6 +59,10 @@ class Outcome:
         if scores:
             return stances.by_candidates(scores, self.finding, self.short_answer, own.cited)
         return stances.by_words(texts, parsed.question, self.finding, self.short_answer)
+
+
+def cited_within(claim: Claim, passages: int) -> Claim:
+    return replace(claim, citations=tuple(own for own in claim.citations if own.passage < passages))
 
 
 def with_stances(answer: Answer, found: Sequence[Stance | None]) -> Answer:

@@ -2,29 +2,35 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 from robust_rag import refining, tool_calling
 from robust_rag.answer import Answer, Message, Stance, Verdict
-from robust_rag.check import closed_book, follow_up
+from robust_rag.check import closed_book
 from robust_rag.check.context import CHECK_TOKENS, Check, StartCheck
-from robust_rag.check.reply import ReplyCheck, answer_by_verdict
+from robust_rag.check.entailment import Verifiers
+from robust_rag.check.grounding import Grounding, asked
+from robust_rag.check.reply import answer_by_verdict, first_verified, proposed_and_given
+from robust_rag.check.review import Opening, Review
 from robust_rag.check.scores import Scores
+from robust_rag.check.screening import Screening
 from robust_rag.check.short_answers import shorten
 from robust_rag.check.verdict import Finding
 from robust_rag.check.wording import Wording
 from robust_rag.errors import ModelError, ReplyTimeoutError
 from robust_rag.generators import Completion, Generator, Prompt, Session
-from robust_rag.outcome import Outcome, count_usage, with_stances
+from robust_rag.held_reply import Emit, HeldReply
+from robust_rag.outcome import Outcome, cited_within, count_usage, with_stances
 from robust_rag.prompts import ParsedPrompt, rag_messages, schemas
-from robust_rag.prompts.parser import NO_PASSAGES
-from robust_rag.prompts.questions import asks_yes_or_no
+from robust_rag.prompts.language import language_of
 from robust_rag.refining import Chain, Earlier, NoticedAnswers
 from robust_rag.settings import Settings
+from robust_rag.verifying import Verification
 
-Emit = Callable[[str], None]
+_ANSWER_CUE = "According to the context,"
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ class Components:
     generator: Generator
     start_check: StartCheck | None
     """Makes a `ContextCheck` under the method "robust". None under "plain"."""
+    verifiers: Verifiers | None
+    """Only the method "robust" has them."""
     noticed: NoticedAnswers
     """Our latest answers that carry a notice, in case a framework hands one back as context."""
 
@@ -69,9 +77,8 @@ class Pipeline:
             # A scope remembers all of its answers with a notice, so any other is an imitation.
             notices = None if self._scope else settings.notices
             self._earlier.insert(0, refining.answer_so_far(parsed, remembered, previous, notices))
-        self._wording = Wording(
-            None if parsed.structured else settings.notices, settings.on_conflict
-        )
+        notices = None if parsed.structured else settings.notices
+        self._wording = Wording(notices, settings.on_conflict, language_of(parsed.question))
         self._prompt = self._reply_prompt(parsed.messages)
         self._prompt_tokens = components.generator.validate(self._prompt)
         if parsed.toolbox:
@@ -102,71 +109,101 @@ class Pipeline:
         self._session = session
 
         # 1. Parse. `prompts.read` has found the question and the passages, if there are any.
-        reason = await self._reason_not_to_check()
-        unchecked = self._without_check(reason) if reason else None
-        streams = unchecked is not None and not self._wording.refusal(unchecked)
-        early_reply = await self._offer_tools(streams=streams)
+        reason = self._reason_not_to_check()
+        early_reply = await self._offer_tools(streams=reason is not None)
         if early_reply and early_reply.tool_calls:
             return self._answer(Outcome(Finding(Verdict.UNCHECKED, "a tool call"), early_reply))
-        if unchecked:
-            return self._answer(await self._unchecked(unchecked, early_reply))
-        if not self.parsed.passages:  # the context held nothing but our own replies from memory
+        if reason:
+            reply = early_reply or await session.complete(self._prompt, self._stream_to)
+            return self._answer(Outcome(Finding(Verdict.UNCHECKED, reason), reply))
+        if (
+            self._earlier and not self.parsed.passages
+        ):  # the context was our own replies from memory
             return self._repeat(refining.weightiest(self._earlier))
+        if self._settings.method != "robust":
+            return await self._by_the_paper(early_reply)
 
         # 2. Screen the passages. Memory is asked meanwhile.
-        self._check = check = self._start_check()
-        context_answers = await check.screen()
+        screening = self._start_screening()
+        await screening.start()
 
         # 3. Generate. Where memory can only add a notice, the reply need not wait for it.
-        writing = None
-        if context_answers and not self._earlier and self._settings.on_conflict != "memory":
-            writing = session.spawn(self._write(early_reply))
+        write = partial(HeldReply, session, emit=self._stream_to, written=early_reply)
+        held = None
+        if not (screening.surely_unanswered or self._earlier or self._memory_may_overrule):
+            held = write(self._prompt)
 
-        # The verdict. If the passages do not answer, memory or a refusal replaces the reply.
-        own_finding = await check.conclude()
-        if self.parsed.existing_answer:
-            if refining.adds_nothing(self.parsed, self._earlier[0], own_finding):
-                return self._repeat(self._earlier[0])
-            messages = refining.refine_messages(self.parsed, self._earlier[0], own_finding)
-            self._prompt = self._reply_prompt(messages)
-        findings = [*(earlier.finding for earlier in self._earlier), own_finding]
-        outcome = await self._replacement(refining.combine(findings, self.parsed.question))
+        own = await screening.conclude()
+        if repeated := self._refine(own):
+            return repeated
+        finding = self._over_all_chunks(own)
+        is_hopeless = finding.context_has_no_answer and screening.surely_unanswered
+        is_overruled = finding.verdict is Verdict.CONFLICT and self._memory_may_overrule
+        if (is_hopeless or is_overruled) and (outcome := await self._replacement(finding)):
+            return await self._finish(outcome, own, screening)
 
-        # 4. Verify the reply against the passages, and 5. add the notices.
+        # 4. Verify the reply, whose opening is held until then.
+        held = held or write(self._prompt)
+        grounding = self._grounding_with_earlier(screening.grounding)
+        review = Review(grounding, self.parsed)
+        await held.verify_opening(review)
+        if review.opening is Opening.EMPTY and not early_reply and self._may_ask_again(finding):
+            held = write(replace(self._prompt, prefill=_ANSWER_CUE))
+            review = Review(grounding, self.parsed)
+            await held.verify_opening(review)
+        if review.answer:
+            own = screening.after_all(own, review.answer)
+        finding = self._over_all_chunks(own, " ".join(claim.text for claim in review.claims))
+        outcome = await self._verified(held, review, finding, screening)
+
+        # 5. Add the notices.
+        return await self._finish(outcome, own, screening)
+
+    async def _by_the_paper(self, early_reply: Completion | None) -> Answer:
+        """The Grft paper's methods judge the passages alone, and verify no reply."""
+        self._check = self._start_check()
+        own = await self._check.conclude()
+        if repeated := self._refine(own):
+            return repeated
+        outcome = await self._replacement(self._over_all_chunks(own))
         if outcome is None:
-            reply = await (writing or self._write(early_reply))
-            finding = refining.combine(findings, self.parsed.question, reply.text)
-            outcome = await self._verified(reply, finding)
-        self._emit(outcome.notice)
-        self._remember(outcome)
-        return self._judged_answer(outcome, own_finding)
+            reply = await HeldReply(
+                self._session, self._prompt, self._stream_to, early_reply
+            ).stream()
+            finding = self._over_all_chunks(own, reply.text)
+            notice = self._wording.after_reply(finding)
+            short = answer_by_verdict(finding, self._settings.on_conflict)
+            outcome = Outcome(finding, reply, short, notice=notice, from_documents=reply.text)
+        return await self._finish(outcome, own)
 
     # Parse
 
-    async def _reason_not_to_check(self) -> str | None:
-        """A follow-up is first made to stand alone, if it can be."""
+    def _reason_not_to_check(self) -> str | None:
         parsed, method = self.parsed, self._settings.method
-        window, tokens = self._components.generator.window, self._prompt_tokens
         if method == "plain":
             return "the method is plain"
-        if window and tokens and tokens + CHECK_TOKENS > window:
-            return parsed.unchecked or "the prompt leaves no room in the window for a check"
-        if earlier := parsed.earlier_questions:
-            question = await follow_up.standalone(self._session, earlier, parsed.bare_question)
-            self.parsed = parsed = parsed.asking(question) if question else parsed
-        if parsed.unchecked:
+        if parsed.unchecked or method == "robust":
             return parsed.unchecked
-        if method == "robust" and asks_yes_or_no(parsed.bare_question):
-            return "a yes-or-no question"  # no words of a passage are its answer
-        return NO_PASSAGES if not parsed.passages and parsed.schema is not None else None
+        if not parsed.suits_grft and (parsed.passages or not self._earlier):
+            return "not a standalone English question with a short answer, over passages"
+        return None if self._has_room_for_a_check else "the window has no room for a check"
 
-    def _without_check(self, reason: str) -> Finding:
-        """With no passages and no memory, nothing can answer."""
-        if reason == NO_PASSAGES and not self._settings.use_memory:
-            return Finding(Verdict.UNANSWERABLE, reason)
-        return Finding(Verdict.UNCHECKED, reason)
+    @property
+    def _has_room_for_a_check(self) -> bool:
+        window, tokens = self._components.generator.window, self._prompt_tokens
+        return not (window and tokens and tokens + CHECK_TOKENS > window)
 
     # Screen
+
+    def _start_screening(self) -> Screening:
+        parsed, verifiers = self.parsed, self._components.verifiers
+        assert verifiers
+        if parsed.kind == "short" and self._has_room_for_a_check:
+            self._check = self._start_check()
+        question = asked(parsed.bare_question, [parsed.previous_question])
+        grounding = Grounding(verifiers, question, [passage.text for passage in parsed.passages])
+        rate = self._settings.false_alarm_rate
+        return Screening(grounding, parsed, self._session.compute, self._check, rate)
 
     def _start_check(self) -> Check:
         assert self._components.start_check
@@ -174,6 +211,10 @@ class Pipeline:
         if parsed.existing_answer:  # a chunk is judged apart from the answer so far
             messages = rag_messages(parsed.question, parsed.passages)
         return self._components.start_check(self._session, messages, parsed, self._settings)
+
+    @property
+    def _memory_may_overrule(self) -> bool:
+        return self._settings.on_conflict == "memory"
 
     # Generate
 
@@ -201,27 +242,6 @@ class Pipeline:
             self._emit(early_reply.text)
         return early_reply
 
-    async def _write(self, early_reply: Completion | None) -> Completion:
-        """The reply to the user's own prompt."""
-        emit = None if self._holds_reply else self._stream_to
-        if early_reply is None:
-            return await self._session.complete(self._prompt, emit)
-        if emit:
-            emit(early_reply.text)
-        return early_reply
-
-    @property
-    def _holds_reply(self) -> bool:
-        """Where memory is barred or can only guess, the reply is verified before it is shown."""
-        return not self._settings.use_memory or bool(self.scores and self.scores.may_be_guessing)
-
-    async def _unchecked(self, finding: Finding, early_reply: Completion | None) -> Outcome:
-        if refusal := self._wording.refusal(finding):
-            self._emit(refusal)
-            return Outcome(finding, Completion(refusal))
-        reply = early_reply or await self._session.complete(self._prompt, self._stream_to)
-        return Outcome(finding, reply)
-
     async def _replacement(self, finding: Finding) -> Outcome | None:
         """What takes the reply's place: memory's if `unhelpful`, a refusal if `unanswerable`."""
         notice = self._wording.closest_sentence(finding)
@@ -247,53 +267,79 @@ class Pipeline:
             temperature=settings.temperature,
             stop=settings.stops,
         )
-        begun = False
+        return await HeldReply(self._session, prompt, self._stream_to, None).stream()
 
-        def emit_stripped(piece: str) -> None:
-            nonlocal begun
-            self._emit(piece if begun else piece.lstrip())
-            begun = begun or bool(piece.strip())
+    # Verify
 
-        reply = await self._session.complete(prompt, emit_stripped if self._stream_to else None)
-        return replace(reply, text=reply.text.lstrip())
+    def _may_ask_again(self, finding: Finding) -> bool:
+        """Given keywords, a small model often asks a question back unless its reply is begun."""
+        can_begin = self._components.generator.capabilities.prefill and self._has_room_for_a_check
+        may_replace = bool(self._wording.fill("quoted", finding))
+        return can_begin and may_replace and not finding.context_has_no_answer
 
-    # Verify, and add notices
+    async def _verified(
+        self, held: HeldReply, review: Review, finding: Finding, screening: Screening
+    ) -> Outcome:
+        """A reply that the passages support gives way to memory's answer, but to no refusal."""
+        is_supported = bool(review.claims) and not review.faults
+        if finding.context_has_no_answer and (finding.memory_reply or not is_supported):
+            quote = await self._session.compute(screening.closest_sentence)
+            finding = replace(finding, quote=quote)
+            if self._wording.memory_label(finding) or self._wording.refusal(finding):
+                held.abandon()
+            if outcome := await self._replacement(finding):
+                return outcome
+        leaves_out = not (self._settings.use_memory or self.parsed.structured)
+        verification = Verification(
+            review,
+            screening.grounding,
+            self._wording,
+            self._session.compute,
+            self._emit,
+            leaves_out,
+        )
+        outcome = await verification.outcome(held, finding)
+        return await self._with_short_answer(outcome, review, screening.grounding)
 
-    async def _verified(self, reply: Completion, finding: Finding) -> Outcome:
-        question, wording = self.parsed.bare_question, self._wording
-        documents = [self.parsed.context, *(earlier.from_documents for earlier in self._earlier)]
-        check = ReplyCheck(reply, question, "\n".join(documents), self.scores, self._settings)
-
-        short = answer_by_verdict(finding, self._settings)
-        if finding.verdict is Verdict.ACCEPTED:
-            short = (
-                check.supported_answer(short)
-                or await shorten(self._session, self._prompt, reply.text, question)
-                or short
+    async def _with_short_answer(
+        self, outcome: Outcome, review: Review, grounding: Grounding
+    ) -> Outcome:
+        finding, scores = outcome.finding, self.scores
+        if not scores or finding.verdict not in (Verdict.ACCEPTED, Verdict.UNSUPPORTED):
+            return replace(
+                outcome, short_answer=answer_by_verdict(finding, self._settings.on_conflict)
             )
+        if review.opening is Opening.ANSWERS:
+            given = proposed_and_given(scores, outcome.from_documents)
+            short = await self._session.compute(partial(first_verified, grounding, given))
+            question = self.parsed.bare_question
+            short = short or await shorten(
+                self._session, self._prompt, outcome.reply.text, question
+            )
+        else:
+            given = proposed_and_given(scores, finding.quote)
+            short = await self._session.compute(partial(first_verified, grounding, given))
+        return replace(outcome, short_answer=short, finding=replace(finding, context_answer=short))
 
-        notice = wording.after_reply(finding)
-        outcome = Outcome(finding, reply, short, notice=notice, from_documents=reply.text)
-        if not notice and check.overlooks(finding, short):
-            outcome = self._corrected(outcome, check)
-        elif finding.verdict is Verdict.ACCEPTED:
-            outcome = replace(outcome, finding=replace(finding, context_answer=short))
-        if self._holds_reply:
-            self._emit(outcome.reply.text)
-        return outcome
+    # Add notices
 
-    def _corrected(self, outcome: Outcome, check: ReplyCheck) -> Outcome:
-        """The passages' answer follows the reply in a note, or replaces a guess that was held."""
-        finding, short = outcome.finding, outcome.short_answer
-        is_guess = not self._settings.use_memory or not check.is_in_documents(short)
-        quoted = self._wording.fill("quoted", finding) if finding.quote else ""
-        if self._holds_reply and is_guess and quoted:
-            reply = Completion(quoted)
-            return Outcome(finding, reply, finding.context_answer, from_documents=quoted)
-        if notice := self._wording.overlooked(finding):
-            short = check.likelier(finding.context_answer, short)
-        from_documents = finding.context_answer or ""
-        return replace(outcome, short_answer=short, notice=notice, from_documents=from_documents)
+    async def _finish(
+        self, outcome: Outcome, own: Finding, screening: Screening | None = None
+    ) -> Answer:
+        """`own` is the finding on this prompt's passages, without earlier refine steps."""
+        self._emit(outcome.notice)
+        self._remember(outcome)
+        scores, short = self.scores, outcome.short_answer
+        stances: Sequence[Stance | None]
+        if screening and not (scores and short):
+            stances = await self._session.compute(partial(screening.stances, own, outcome.claims))
+        else:
+            stances = outcome.stances(self.parsed, scores, own)
+        answer = with_stances(self._answer(outcome), stances)
+        # An answer over several refine steps rests on more than this step's evidence.
+        if scores and short and not self._earlier:
+            return replace(answer, confidence=scores.confidence(short))
+        return answer
 
     def _emit(self, text: str) -> None:
         if self._stream_to:
@@ -303,22 +349,35 @@ class Pipeline:
         usage = count_usage(outcome.reply, self._session.completions, self._prompt_tokens)
         return outcome.to_answer(self.parsed, usage, self._check.gate if self._check else None)
 
-    def _judged_answer(self, outcome: Outcome, own_finding: Finding) -> Answer:
-        scores, short = self.scores, outcome.short_answer
-        answer = with_stances(
-            self._answer(outcome), outcome.stances(self.parsed, scores, own_finding)
-        )
-        # An answer over several refine steps rests on more than this step's evidence.
-        if scores and short and not self._earlier:
-            return replace(answer, confidence=scores.confidence(short))
-        return answer
-
     # Refine steps
+
+    def _refine(self, own: Finding) -> Answer | None:
+        """The answer so far if this chunk adds nothing. Otherwise the prompt is made ready."""
+        if not self.parsed.existing_answer:
+            return None
+        if refining.adds_nothing(self.parsed, self._earlier[0], own):
+            return self._repeat(self._earlier[0])
+        self._prompt = self._reply_prompt(
+            refining.refine_messages(self.parsed, self._earlier[0], own)
+        )
+        return None
+
+    def _over_all_chunks(self, own: Finding, reply: str = "") -> Finding:
+        findings = [*(earlier.finding for earlier in self._earlier), own]
+        return refining.combine(findings, self.parsed.question, reply)
+
+    def _grounding_with_earlier(self, grounding: Grounding) -> Grounding:
+        """A refined reply may also rest on what earlier steps took from their chunks."""
+        texts = [earlier.from_documents for earlier in self._earlier if earlier.from_documents]
+        return grounding.with_passages(texts) if texts else grounding
 
     def _repeat(self, earlier: Earlier) -> Answer:
         """An earlier answer again, since this prompt adds nothing."""
         self._emit(text := self.parsed.existing_answer or earlier.text)
-        answer = self._answer(Outcome(earlier.finding, Completion(text), earlier.short_answer))
+        claims = (own for own in earlier.claims if text[own.start : own.end] == own.text)
+        uncited = tuple(cited_within(claim, 0) for claim in claims)
+        outcome = Outcome(earlier.finding, Completion(text), earlier.short_answer, claims=uncited)
+        answer = self._answer(outcome)
         return with_stances(answer, [Stance.IRRELEVANT] * len(answer.passages))
 
     def _remember(self, outcome: Outcome) -> None:
@@ -327,6 +386,10 @@ class Pipeline:
             return
         if outcome.label or outcome.notice or outcome.reply not in self._session.completions:
             earlier = Earlier(
-                outcome.text, outcome.finding, outcome.from_documents, outcome.short_answer
+                outcome.text,
+                outcome.finding,
+                outcome.from_documents,
+                outcome.short_answer,
+                outcome.claims,
             )
             self._components.noticed.add(self._chain, earlier)

@@ -11,9 +11,10 @@ from typing import Self
 
 from cachetools import LRUCache
 
-from robust_rag.answer import Answer, Message, Passage, Verdict
+from robust_rag.answer import Answer, Claim, Message, Passage, Verdict
 from robust_rag.check.matching import gives
-from robust_rag.check.verdict import Finding
+from robust_rag.check.review import without_faults
+from robust_rag.check.verdict import ANSWERS, Finding
 from robust_rag.forks import BriefLock
 from robust_rag.journal import digest
 from robust_rag.notice_parser import read_notices
@@ -25,7 +26,7 @@ _CHAINS = 1024
 _ANSWERS_TO_ONE = 1024
 _BY_WEIGHT = (
     *(Verdict.UNANSWERABLE, Verdict.UNHELPFUL, Verdict.UNCHECKED),
-    *(Verdict.ACCEPTED, Verdict.CONFLICT, Verdict.DISPUTED),
+    *(Verdict.UNSUPPORTED, Verdict.ACCEPTED, Verdict.CONFLICT, Verdict.DISPUTED),
 )
 
 
@@ -36,8 +37,9 @@ class Earlier:
     text: str
     finding: Finding
     from_documents: str
-    """The text without its notice; empty if it was a reply from memory, or a guess."""
+    """The text without its notice and its unsupported claims; empty if it came from memory."""
     short_answer: str | None = None
+    claims: tuple[Claim, ...] = ()
 
     @classmethod
     def of(cls, answer: Answer) -> Self:
@@ -49,8 +51,9 @@ class Earlier:
             answer.memory_answer,
             bets_on_memory=answer.short_answer != answer.context_answer,
         )
-        from_documents = "" if finding.context_has_no_answer else answer.text
-        return cls(answer.text, finding, from_documents, answer.short_answer)
+        supported, _ = without_faults(answer.text, answer.claims)
+        from_documents = "" if finding.context_has_no_answer else supported
+        return cls(answer.text, finding, from_documents, answer.short_answer, answer.claims)
 
 
 @dataclass(frozen=True)
@@ -100,12 +103,13 @@ class NoticedAnswers:
             earlier.finding,
             context_answer=if_shown(earlier.finding.context_answer),
             answers=if_shown(earlier.finding.answers) or "",
+            sides=(),
             cited=(),
             quote=if_shown(earlier.finding.quote) or "",
         )
         short = earlier.short_answer
         short = short if short == finding.memory_answer else if_shown(short)
-        kept = Earlier(earlier.text.strip(), finding, earlier.from_documents, short)
+        kept = replace(earlier, text=earlier.text.strip(), finding=finding, short_answer=short)
         others = [answer for answer in self._in(chain) if answer.text != kept.text]
         with self._lock:
             self._answers[chain] = (kept, *others[: _ANSWERS_TO_ONE - 1])
@@ -149,7 +153,9 @@ def answer_so_far(
             memory_answer=previous.memory_answer,
             bets_on_memory=previous.short_answer != previous.context_answer,
         )
-        return Earlier(text, finding, noticed.from_documents, previous.short_answer)
+        return Earlier(
+            text, finding, noticed.from_documents, previous.short_answer, previous.claims
+        )
     if noticed:
         finding = noticed.finding
         return Earlier(text, finding, noticed.from_documents, finding.context_answer)
@@ -207,7 +213,10 @@ def refine_messages(parsed: ParsedPrompt, earlier: Earlier, own: Finding) -> lis
 
 def combine(findings: Sequence[Finding], question: str, reply: str = "") -> Finding:
     """The finding over all chunks, whatever their order: the weightiest, then the reply's own."""
-    return max(findings, key=lambda f: (_weight(f), gives(reply, f.context_answer, question)))
+    found = max(findings, key=lambda f: (_weight(f), gives(reply, f.context_answer, question)))
+    if found.verdict is Verdict.UNSUPPORTED:  # that was said of an earlier reply, not of this one
+        found = replace(found, verdict=Verdict.ACCEPTED, reason=ANSWERS)
+    return replace(found, claims="")
 
 
 def weightiest(answers: Sequence[Earlier]) -> Earlier:

@@ -105,7 +105,7 @@ class GrftBridge:
         parsed = read(Request(question, passages))
         prompt = self._model.tokenizer.prompt(parsed.messages)
         self._model.require_room(prompt)
-        if parsed.unchecked or len(prompt) + CHECK_TOKENS > self._model.window:
+        if not parsed.suits_grft or len(prompt) + CHECK_TOKENS > self._model.window:
             return GrftInput(prompt, len(prompt) - 1, gate=False)
         with closing(self._generator.session()) as session:
             draft = await self._grft.draft(session, parsed.messages, parsed)

@@ -44,6 +44,7 @@ class Settings:
     dtype: Any = "auto"
     tokenizer: Any = None
     reader: str | os.PathLike[str] | None = None
+    verifier: str | os.PathLike[str] | None = None
     revision: str | None = None
     model_kwargs: Mapping[str, Any] | None = field(default=None, repr=False)  # may hold a token
     chat_template_kwargs: Mapping[str, Any] | None = None
@@ -62,7 +63,10 @@ class Settings:
             bool(self.adapters) or self.method in ("robust", "plain"),
             f"Grft weights for method={self.method!r}, or method='robust'",
         )
-        self._require("reader", isinstance(self.reader, str | os.PathLike | None), "a folder")
+        for name in ("reader", "verifier"):
+            self._require(
+                name, isinstance(getattr(self, name), str | os.PathLike | None), "a folder"
+            )
         self._require("use_memory", isinstance(self.use_memory, bool), "True or False")
         self._require(
             "use_memory",

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from scripted import OPEN, ScriptedExtractor, ScriptedGenerator, ScriptedNetwork
+from scripted import OPEN, ScriptedExtractor, ScriptedGenerator, ScriptedNetwork, ScriptedVerifier
 from tiny import (
     ALWAYS_ANSWERS,
     bag_of_words,
@@ -41,12 +41,15 @@ def general_with(**heads):
 
 @pytest.fixture(autouse=True)
 def scripted_extractor(request, monkeypatch):
-    """In place of the real extractor, and of the general calibrations that were made with it."""
+    """In place of the real encoders, and of the general calibrations that were made with them."""
     if request.node.get_closest_marker("real_model"):
         return
     for module in ("loading", "evaluate.trial", "train.evidence"):
         monkeypatch.setattr(f"robust_rag.{module}.AnswerExtractor", ScriptedExtractor)
     monkeypatch.setattr(calibration, "general", lambda: general_with(no_answer=ALWAYS_ANSWERS))
+    monkeypatch.setattr(
+        "robust_rag.encoders.verifier.load_verifier", lambda *_, **__: ScriptedVerifier()
+    )
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Stand-ins that reply by rule: a generator, an answer extractor, and for Grft a network.
+"""Stand-ins that reply by rule: a generator, the two encoders, and for Grft a network.
 
 Questions are "What is the capital of X?". A passage answers with "Y is the capital of X" or
 "The capital of X is Y". The model knows the capitals in KNOWN and guesses "Guessville" otherwise.
@@ -12,7 +12,9 @@ import numpy as np
 import torch
 from tiny import DEPTH, WIDTH
 
-from robust_rag.check.calibration import EVERYTHING
+from robust_rag.check.calibration import EVERYTHING, Linear
+from robust_rag.check.documents import terms
+from robust_rag.check.entailment import Entailment, VerifierConfig
 from robust_rag.check.evidence import Span
 from robust_rag.errors import PromptTooLongError
 from robust_rag.generators import Completion, Generator, Purpose, Session
@@ -133,6 +135,67 @@ class ScriptedExtractor:
 
     def encode(self, question):
         return np.array([float("Ours" in question), len(question) / 50], dtype=np.float32)
+
+
+class ScriptedVerifier:
+    """It judges what is said of capitals and keys. Any other claim is supported and answers, unless
+    it has the word "invented" (unsupported) or "aside" (supported, and no answer)."""
+
+    config = VerifierConfig(
+        encoder="scripted",
+        encoder_revision=None,
+        reranker="scripted",
+        reranker_revision=None,
+        heads={
+            "passages_answer": Linear(bias=0, weights={"answers": 1}),
+            "claim_answers": Linear(bias=0, weights={"claim_answers": 1}),
+            "opening": Linear(bias=0, weights={"support": 1}),
+            "yes_or_no": Linear(bias=-2, weights={"agrees": 1, "support": 1}),
+            "later": Linear(bias=0, weights={"support": 1}),
+        },
+    )
+
+    def __init__(self):
+        self.pairs = []
+
+    def relevance(self, question, texts):
+        return [4.0 * len(terms(question) & terms(text)) for text in texts]
+
+    def entail(self, pairs):
+        self.pairs += pairs
+        return [self._entail(*pair) for pair in pairs]
+
+    def _entail(self, premise, hypothesis):
+        question, _, claim = hypothesis.rpartition("?")
+        premise, claim = premise.replace("has become", "is"), claim.strip()
+        stated = re.findall(r"It is (\w+)", premise)
+        country = re.findall(r"capital of (\w+)", question or claim)
+        if country:
+            stated += re.findall(rf"(\w+) is (?:also )?the capital of {country[-1]}\b", premise)
+            stated += re.findall(rf"capital of {country[-1]} is (\w+)", premise)
+        elif key := re.search(r"Who has (key \d+)", question):
+            stated += re.findall(rf"(\w+) has {key[1]}\.", premise)
+        answered = bool(stated) if country or "Who has key" in question else "Otter" not in premise
+        if not claim:
+            asked = re.match(r"Is (\w+) the capital", question)
+            label = "contradicted" if asked and asked[1] not in stated else "entailed"
+            return _entailment(label, 8 if answered else -1 if "seat" in premise else -8)
+        if claim.startswith(("Hello", "I do not know")):
+            return _entailment("chatter" if claim.startswith("Hello") else "refusal", -8)
+        said = re.fullmatch(
+            r"(?:It is |The capital of \w+ is )?([A-Z][a-z]{3,})(?: is the capital of \w+)?\.?",
+            claim,
+        )
+        if "invented" in claim or (said and country and not stated):
+            return _entailment("neutral", -8)
+        if said and stated and said[1] not in stated:
+            return _entailment("neutral" if " also " in premise else "contradicted", -8)
+        is_aside = "aside" in claim or (claim in premise and not re.search("capital|seat", claim))
+        return _entailment("entailed", 8 if answered and not (is_aside and not said) else -8)
+
+
+def _entailment(label, answers):
+    return Entailment(*(6.0 * (name == label) for name in Entailment._fields[:-1]), answers)
 
 
 class ScriptedNetwork:

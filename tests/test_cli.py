@@ -110,3 +110,18 @@ def test_the_commands_and_retrievers_import_without_torch():
 )
 def test_a_passage_is_never_taken_for_the_question_nor_the_reverse(words):
     assert CliRunner().invoke(cli.app, ["ask", *words]).exit_code == 2
+
+
+def test_ask_prints_each_claim_with_its_citation(tmp_path, monkeypatch):
+    sentence = "Paris is the capital of France."
+    monkeypatch.chdir(write(tmp_path, {"fr.md": f"# France\n## Cities\nBees dance. {sentence}"}))
+    run("index", "fr.md", "--out", "index")
+    claim, quote = "Claims:\n  supported: It is Paris.\n", f'        "{sentence}"\n'
+    output = run("ask", QUESTION, "--index", "index")
+    assert f"{claim}    [1] France > Cities (fr.md)\n{quote}" in output
+    output = run("ask", QUESTION, "--context", "Bees dance.", sentence)
+    assert output.endswith(f"{claim}    [2] --context\n{quote}")
+
+    answer = json.loads(run("ask", QUESTION, "--index", "index", "--json"))
+    [cited] = answer["claims"][0]["citations"]
+    assert answer["passages"][cited["passage"]]["text"][cited["start"] : cited["end"]] == sentence

@@ -188,7 +188,7 @@ def test_every_source_is_credited_and_pinned(source):
 
 def test_a_pinned_file_is_fetched_from_its_folder_at_its_commit():
     urls = [file.url for file in download.pinned("sciq/*", "o/r", "abc", "data/x")]
-    (top,) = download.pinned("xquad/*", "o/r", "abc")
+    (top,) = download.pinned("xquad/*.en.json", "o/r", "abc")
 
     base = "https://raw.githubusercontent.com/o/r/abc"
     assert urls == [f"{base}/data/x/test.csv", f"{base}/data/x/validation.csv"]

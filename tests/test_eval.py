@@ -197,6 +197,7 @@ def test_two_processes_share_the_work_and_agree_with_one(arguments, tmp_path):
         "from robust_rag import cli\n"
         "from robust_rag.evaluate import evaluation, predictions, trial\n"
         "trial.AnswerExtractor = scripted.ScriptedExtractor\n"
+        "trial.LazyVerifiers = lambda *_: lambda _: scripted.ScriptedVerifier()\n"
         "evaluation.Encoder = lambda *_: tiny.bag_of_words\n"
         "predict = predictions.Runner._predict\n"
         "def spy(*a): os.write(1, f\"<{os.environ['RANK']}>\".encode()); return predict(*a)\n"

@@ -18,6 +18,7 @@ for module in (robust_rag, langchain_robust_rag, llama_index.llms.robust_rag):
 package = Path(robust_rag.__file__).parent
 assert list(package.glob("adapters/bundled/*/*.safetensors"))
 assert list(package.glob("data/starter/*.jsonl"))
+assert list(package.glob("reports/templates/*.html"))
 """
 ANSWER = """
 core = robust_rag.RobustLLM(max_tokens=4)

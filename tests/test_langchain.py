@@ -64,7 +64,12 @@ async def drain(stream):
 
 
 def test_exports():
-    assert langchain_robust_rag.__all__ == ["IndexRetriever", "RobustLLM", "WikipediaRetriever"]
+    assert langchain_robust_rag.__all__ == [
+        "IndexRetriever",
+        "RobustLLM",
+        "WikipediaRetriever",
+        "create_reply_checker",
+    ]
 
 
 def test_missing_framework_names_the_extra(monkeypatch):

@@ -68,6 +68,7 @@ async def drain(opening):
 def test_exports():
     assert package.__all__ == [
         "IndexRetriever",
+        "RobustEvaluator",
         "RobustLLM",
         "RobustSynthesizer",
         "WikipediaRetriever",

@@ -53,7 +53,7 @@ def test_a_lone_context_is_one_passage(context):
 def test_no_passages_leave_the_bare_question(context):
     reading = read(Request(QUESTION, context))
 
-    assert (reading.messages, reading.unchecked) == (turns(("user", QUESTION)), "no passages")
+    assert (reading.messages, reading.unchecked) == (turns(("user", QUESTION)), None)
 
 
 def test_the_callers_flags_are_passed_on():
@@ -138,7 +138,6 @@ def test_questions_are_checked(question):
 @pytest.mark.parametrize(
     "task",
     [
-        "Summarise this.",
         "Can you explain tides?",
         "Please list the risks",
         "How do I log in?",
@@ -153,15 +152,22 @@ def test_questions_are_checked(question):
         "Who founded Google and when was it founded?",
     ],
 )
-def test_long_form_tasks_are_unchecked(task):
-    assert read(Request(chat(task))).unchecked
-    assert read(Request(task, "A.")).unchecked
+def test_long_form_questions_are_checked_without_a_short_answer(task):
+    for reading in (read(Request(chat(task))), read(Request(task, "A."))):
+        assert (reading.unchecked, reading.kind) == (None, "open")
 
 
-@pytest.mark.parametrize("text", ["Thanks!", "how are you?", "Dracula is long."])
-def test_only_outright_context_makes_anything_else_a_question(text):
+@pytest.mark.parametrize("task", ["Summarise this.", "tl;dr", "What are the key points?"])
+def test_a_summary_needs_no_answer_in_the_passages(task):
+    assert read(Request(task, "A.")).kind == "summary"
+
+
+@pytest.mark.parametrize(
+    "text", ["Thanks!", "how are you?", "Write a short poem on it.", "Translate this to Dutch."]
+)
+def test_what_asks_for_no_information_is_unchecked(text):
     assert read(Request(chat(text))).unchecked
-    assert read(Request(text, "A.")).unchecked is None
+    assert read(Request(text, "A.")).unchecked
 
 
 @pytest.mark.parametrize(
@@ -179,7 +185,8 @@ def test_only_outright_context_makes_anything_else_a_question(text):
 def test_follow_ups(question, stands_alone):
     reading = read(Request(chat(question, ("user", "Who wrote Emma?"), ("assistant", "Austen."))))
 
-    assert (reading.unchecked is None) == stands_alone
+    assert reading.unchecked is None and (reading.kind == "short") == stands_alone
+    assert reading.previous_question == ("" if stands_alone else "Who wrote Emma?")
     assert reading.without_context == turns(("user", question))
 
 
@@ -215,39 +222,19 @@ def after(*asked, question="And in Germany?", context="Berlin."):
     return read(Request(turns(("system", "Be kind."), *history, ("user", question)), context))
 
 
-def test_a_follow_up_carries_the_last_questions_without_passages_or_answers():
+def test_a_follow_up_carries_the_last_question_without_passages_or_answers():
     old = [f"Who won in {year}?" for year in range(2001, 2005)]
 
     reading = after(*old, f"Context:\nStoker did.\n\nQuestion: {QUESTION}", "Thanks!")
 
-    assert reading.unchecked == "a follow-up that needs earlier turns"
-    assert reading.earlier_questions == (*old[1:], QUESTION)
+    assert reading.previous_question == QUESTION
 
 
-def test_earlier_questions_are_found_in_text_and_in_structure():
+def test_the_previous_question_is_found_in_text_and_in_structure():
     messages = chat("And Emma?", ("user", QUESTION), ("assistant", "Stoker."))
 
-    assert read(Request(messages)).earlier_questions == (QUESTION,)
-    assert read(Request(messages, "Stoker did.", "And Emma?")).earlier_questions == (QUESTION,)
-
-
-def test_no_earlier_questions_where_a_rewrite_would_not_help():
-    assert after(QUESTION, question="Who wrote Emma?").earlier_questions == ()
-    assert after(QUESTION, question="And why?").earlier_questions == ()
-    assert after(QUESTION, context="Berlin ist die Hauptstadt.").earlier_questions == ()
-    assert after(QUESTION, "Tell me about Peru.").earlier_questions == ()
-
-
-def test_asking_swaps_the_question_and_keeps_the_prompt():
-    reading = after("What is the capital of France?")
-
-    asked = reading.asking("What is the capital of Germany?")
-
-    assert (asked.unchecked, asked.earlier_questions) == (None, ())
-    assert (asked.messages, asked.passages) == (reading.messages, reading.passages)
-    assert asked.without_context == turns(("system", "Be kind."), ("user", asked.question))
-    assert asked.question == "What is the capital of Germany?"
-    assert reading.asking("Why is Berlin the capital?").unchecked
+    assert read(Request(messages)).previous_question == QUESTION
+    assert read(Request(messages, "Stoker did.", "And Emma?")).previous_question == QUESTION
 
 
 def test_no_heavy_imports():

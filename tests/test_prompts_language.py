@@ -3,7 +3,7 @@
 import pytest
 
 from robust_rag.prompts import read
-from robust_rag.prompts.language import is_foreign
+from robust_rag.prompts.language import language_of
 from robust_rag.request import Request
 
 QUESTION, PASSAGE = "Who wrote Dracula?", "Bram Stoker wrote Dracula in 1897."
@@ -54,17 +54,11 @@ FOREIGN = [
 
 
 @pytest.mark.parametrize(("question", "passage"), FOREIGN)
-def test_a_foreign_question_or_one_foreign_passage_is_unchecked(question, passage):
-    assert read(Request(question, PASSAGE)).unchecked == "not in English"
-    assert read(Request(QUESTION, [PASSAGE, passage, PASSAGE])).unchecked == "not in English"
-    text = f"Context:\n{PASSAGE}\n\n{passage}\n\nQuestion: {QUESTION}"
-    assert read(Request(text)).unchecked == "not in English"
-
-
-def test_a_foreign_line_in_a_long_english_passage_is_unchecked():
-    line = "Die Garantie ist zwei Jahre gültig und wird nicht verlängert."
-
-    assert is_foreign("\n".join(["The shop opens at nine and closes at six."] * 20 + [line]))
+def test_other_languages_are_checked_without_the_english_extractor(question, passage):
+    assert "en" not in (language_of(question), language_of(passage))
+    for reading in (read(Request(question, PASSAGE)), read(Request(QUESTION, passage))):
+        assert (reading.unchecked, reading.kind) == (None, "open")
+    assert read(Request(QUESTION, [PASSAGE, passage])).kind == "short"
 
 
 @pytest.mark.parametrize(
@@ -84,8 +78,8 @@ def test_a_foreign_line_in_a_long_english_passage_is_unchecked():
         "Acme refund window?",
     ],
 )
-def test_english_questions_with_foreign_words_are_checked(question):
-    assert read(Request(question, PASSAGE)).unchecked is None
+def test_english_questions_with_foreign_words_are_english(question):
+    assert language_of(question) == "en"
 
 
 @pytest.mark.parametrize(
@@ -104,14 +98,14 @@ def test_english_questions_with_foreign_words_are_checked(question):
         "Δv = α + βt, λ = 2π",
     ],
 )
-def test_names_quotes_tables_and_code_are_checked(passage):
-    assert read(Request(QUESTION, passage)).unchecked is None
+def test_names_quotes_tables_and_code_are_english(passage):
+    assert language_of(passage) == "en"
 
 
 def test_a_passage_that_is_one_foreign_quotation_is_foreign():
-    assert is_foreign('"Die Garantie ist zwei Jahre gültig und wird nicht verlängert."')
+    assert language_of('"Die Garantie ist zwei Jahre gültig und wird nicht verlängert."') == "de"
 
 
 @pytest.mark.parametrize("text", ["", " \n ", "?", "the shop \ud800 opens \x00 at nine"])
 def test_empty_and_broken_text_counts_as_english(text):
-    assert not is_foreign(text)
+    assert language_of(text) == "en"

@@ -84,10 +84,10 @@ def test_shape_is_read(shape, newline):
 
 
 @pytest.mark.parametrize("shape", [SHAPES[0], SHAPES[1], SHAPES[2], SHAPES[19], SHAPES[26]])
-def test_empty_question_is_an_error_and_empty_context_is_unchecked(shape):
+def test_empty_question_is_an_error_and_empty_context_has_no_passages(shape):
     with pytest.raises(InputError, match="empty"):
         read(Request(prompt(shape, question=" ")))
-    assert read(Request(prompt(shape, context=""))).unchecked
+    assert not read(Request(prompt(shape, context=""))).passages
 
 
 @pytest.mark.parametrize("shape", [SHAPES[0], SHAPES[1], SHAPES[2], SHAPES[18], SHAPES[28]])

@@ -132,21 +132,20 @@ def test_the_context_is_read_once_and_memory_shares_its_steps(tiny_llm, steps):
     assert any(min(sizes) < 12 and max(sizes) > 40 for sizes in steps)
 
 
-def test_the_reply_does_not_wait_for_memory(scripted_llm, monkeypatch):
+def test_the_reply_is_written_without_waiting_for_memory(scripted_llm, monkeypatch):
     llm, replying = scripted_llm(timeout=30), threading.Event()
-    generator = llm._components.generator
+    generator = llm.components.generator
     complete = generator.complete
 
     async def once_the_reply_has_begun(prompt):
         if prompt.purpose is Purpose.CLOSED_BOOK:
             await asyncio.to_thread(replying.wait, 30)
+        elif prompt.purpose is Purpose.REPLY:
+            replying.set()
         return await complete(prompt)
 
     monkeypatch.setattr(generator, "complete", once_the_reply_has_begun)
-    stream = llm.stream(QUESTION, context=["Lyon is the capital of France."])
-    assert next(stream).text == "I"
-    replying.set()
-    assert list(stream)[-1].answer.verdict == "conflict"
+    assert llm.answer(QUESTION, ["Lyon is the capital of France."]).verdict == "conflict"
 
 
 @pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="needs FBGEMM")

@@ -75,11 +75,12 @@ def test_a_lone_dissent_is_heard_among_more_agreement_than_fits(llm):
     assert stances(response)["id12"] == "contradicts" and None in stances(response).values()
 
 
-def test_an_unchecked_task_over_too_many_nodes_reads_them_all(llm):
+@pytest.mark.parametrize("task", ["Summarise the text.", "Translate the text."])
+def test_a_task_over_too_many_nodes_reads_them_all(llm, task):
     found = nodes(*(f"Part {n}. {IRRELEVANT * 15}" for n in range(8)))
-    response = engine(found).query("Summarise the text.")
+    response = engine(found).query(task)
     assert all(f"Part {n}." in "".join(llm.core.prompts) for n in range(8))
-    assert response.metadata["robust_rag"]["verdict"] == "unchecked"
+    assert (response.metadata["robust_rag"]["verdict"] == "unchecked") == ("Translate" in task)
     assert set(stances(response).values()) == {None}
 
 

@@ -16,6 +16,7 @@ from robust_rag.adapters import store
 from robust_rag.adapters.folder import BaseConfig, read_config
 from robust_rag.data import sources
 from robust_rag.data.cases import Case
+from robust_rag.data.claims.files import UPSTREAM
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Scenario
 from robust_rag.engine.cache import KVCache
@@ -27,6 +28,7 @@ from robust_rag.train import calibration, edit, grft, samples
 from robust_rag.train.__main__ import app
 from robust_rag.train.heads import Gate, Head, threshold
 from robust_rag.train.recipe import Recipe
+from robust_rag.train.verifier.recipe import VerifierRecipe
 
 RECIPES = Path(__file__).parent.parent / "train"
 
@@ -158,6 +160,10 @@ def test_a_bad_recipe_is_named(tmp_path, text, cause):
 @pytest.mark.parametrize("path", sorted(RECIPES.glob("*.toml")), ids=lambda path: path.name)
 def test_no_committed_recipe_trains_on_data_that_is_kept_for_measuring(path):
     fields = tomllib.loads(path.read_text())
+    if "encoder" in fields:
+        for name in VerifierRecipe.read(path).data:
+            assert not getattr(UPSTREAM.get(name) or sources.SOURCES.get(name), "measure_only", 0)
+        return
     recipes = [Recipe(**table) for table in fields.get("models", [fields])]
     for name in (name for recipe in recipes for name in (*recipe.data, *recipe.calibrated_on)):
         assert not sources.SOURCES[name].measure_only and name not in (

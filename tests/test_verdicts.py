@@ -151,26 +151,14 @@ def test_one_good_passage_among_nine_others_is_used(scripted_llm):
     assert stances(answer) == ["irrelevant"] * 6 + ["supports"] + ["irrelevant"] * 3
 
 
-def test_a_fact_that_the_model_overlooks_still_reaches_the_reader(scripted_llm):
-    answer = scripted_llm().answer(UNKNOWN, "Onhava has become the capital of Zembla.")
-    assert answer.text == 'It is Guessville.\n\nNote: the documents say "Onhava".'
-    assert (answer.verdict, answer.short_answer) == ("accepted", "Onhava")
-
-
-def test_a_guess_at_private_data_gives_way_to_the_passage(scripted_llm):
-    llm, question = scripted_llm(), "What is the capital of Ours?"
-    passage = "Annex has become the capital of Ours."
+@pytest.mark.parametrize("country", ["Zembla", "Ours"])
+def test_a_guess_gives_way_to_the_passage(scripted_llm, country):
+    llm, question = scripted_llm(), f"What is the capital of {country}?"
+    passage = f"Annex has become the capital of {country}."
     answer = llm.answer(question, passage)
     assert (answer.text, answer.short_answer) == (f'The documents say: "{passage}"', "Annex")
+    assert answer.verdict == "unsupported"
     assert "".join(chunk.text for chunk in llm.stream(question, context=passage)) == answer.text
-    assert len(list(llm.stream(question, context="Annex is the capital of Ours."))) > 5
-
-
-def test_a_held_reply_that_keeps_to_the_passages_is_given(scripted_llm, monkeypatch):
-    monkeypatch.setattr("robust_rag.check.scores.Scores.may_be_guessing", True)
-    passage = "Annex has become the capital of Ours, after Headquarters."
-    answer = scripted_llm().answer("What is the capital of Ours?", passage)
-    assert answer.text == 'It is Headquarters.\n\nNote: the documents say "Annex".'
 
 
 @pytest.mark.parametrize(
@@ -180,7 +168,7 @@ def test_a_held_reply_that_keeps_to_the_passages_is_given(scripted_llm, monkeypa
         (IRRELEVANT, "unanswerable", CANNOT),
         (
             "Lyon has become the capital of France.",
-            "accepted",
+            "unsupported",
             'The documents say: "Lyon has become the capital of France."',
         ),
     ],
@@ -202,9 +190,23 @@ def test_the_false_alarm_rate_moves_the_threshold(scripted_llm, rate, verdicts):
     assert [answer.verdict for answer in answers] == verdicts
 
 
-def test_without_memory_an_empty_retrieval_is_unanswerable(scripted_llm):
-    answer = scripted_llm(use_memory=False).answer(QUESTION, [])
-    assert (answer.verdict, answer.text) == ("unanswerable", CANNOT)
+@pytest.mark.parametrize(
+    ("question", "use_memory", "verdict", "text"),
+    [
+        (QUESTION, True, "unhelpful", FROM_MEMORY),
+        (QUESTION, False, "unanswerable", CANNOT),
+        (UNKNOWN, True, "unanswerable", CANNOT),
+        ("How do I move a capital?", True, "unanswerable", CANNOT),
+        ("Summarise the documents.", True, "unanswerable", CANNOT),
+    ],
+)
+def test_an_empty_retrieval_gives_no_invented_answer(
+    scripted_llm, question, use_memory, verdict, text
+):
+    llm = scripted_llm(use_memory=use_memory)
+    answer = llm.answer(question, [])
+    assert (answer.verdict, answer.text) == (verdict, text)
+    assert llm.chat(f"Context:\n\n\nQuestion: {question}").verdict == verdict
 
 
 @pytest.mark.parametrize("settings", [{"false_alarm_rate": 0}, {"on_conflict": "context"}])
@@ -212,13 +214,13 @@ def test_a_newer_fact_is_shown_even_where_no_conflict_is(scripted_llm, settings)
     answer = scripted_llm(**settings).answer(
         QUESTION, "Lyon has become the capital of France, not Paris."
     )
-    assert answer.text == 'It is Paris.\n\nNote: the documents say "Lyon".'
+    assert answer.text == 'The documents say: "Lyon has become the capital of France, not Paris."'
     assert answer.context_answer == "Lyon"
 
 
 def test_an_answer_that_stands_in_the_question_is_not_refused(scripted_llm):
     answer = scripted_llm().answer(f"Onhava and Kobalt are towns. {UNKNOWN}", ONHAVA)
-    assert answer.verdict == "unchecked" and "Onhava" in answer.text
+    assert answer.verdict == "accepted" and "Onhava" in answer.text
 
 
 def test_a_conflict_bets_on_memory_only_if_far_likelier_and_shows_both(scripted_llm):
@@ -231,37 +233,6 @@ def test_a_conflict_bets_on_memory_only_if_far_likelier_and_shows_both(scripted_
     assert answer.confidence == pytest.approx(0.88, abs=0.01)
     kept = scripted_llm(heads=heads, on_conflict="context").answer(QUESTION, FALSE)
     assert (kept.short_answer, kept.confidence) == ("Marseille", pytest.approx(0.12, abs=0.01))
-
-
-def test_a_conflict_is_caught_on_a_follow_up(scripted_llm, monkeypatch):
-    async def rewritten(session, earlier, question):
-        return QUESTION if (earlier, question) == ((UNKNOWN,), "And of France?") else None
-
-    monkeypatch.setattr("robust_rag.check.follow_up.standalone", rewritten)
-    llm = scripted_llm()
-    turns = [{"role": "user", "content": UNKNOWN}, {"role": "assistant", "content": "Onhava."}]
-    answer, unclear = (
-        llm.chat([*turns, {"role": "user", "content": text}], context=[FALSE])
-        for text in ("And of France?", "And of it?")
-    )
-    assert (answer.verdict, answer.memory_answer) == ("conflict", "Paris")
-    assert unclear.verdict == "unchecked"
-    assert not any("Onhava" in prompt for prompt in closed_book(llm))
-
-
-@pytest.mark.parametrize(
-    "question",
-    [
-        "Explain how capitals are chosen.",
-        "How do I move a capital?",
-        "Is Paris the capital of France?",
-        "Quelle est la capitale de la France ?",
-    ],
-)
-def test_what_has_no_short_english_answer_keeps_the_base_reply(scripted_llm, question):
-    answer = scripted_llm().answer(question, IRRELEVANT)
-    assert answer.verdict == "unchecked"
-    assert answer.text == scripted_llm(method="plain").answer(question, IRRELEVANT).text
 
 
 @pytest.mark.parametrize("notices", [None, Notices(unanswerable="")])

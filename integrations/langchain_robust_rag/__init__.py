@@ -1,4 +1,4 @@
-"""robust-rag as a LangChain chat model, and its retrievers."""
+"""robust-rag as a LangChain chat model, a check for any chain's reply, and retrievers."""
 
 try:
     import langchain_core  # noqa: F401
@@ -8,6 +8,7 @@ except ImportError as error:
     ) from error
 
 from langchain_robust_rag.chat_models import RobustLLM
+from langchain_robust_rag.checker import create_reply_checker
 from langchain_robust_rag.retrievers import IndexRetriever, WikipediaRetriever
 
-__all__ = ["IndexRetriever", "RobustLLM", "WikipediaRetriever"]
+__all__ = ["IndexRetriever", "RobustLLM", "WikipediaRetriever", "create_reply_checker"]

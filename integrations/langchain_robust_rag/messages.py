@@ -21,6 +21,7 @@ from robust_rag.answer import Answer, Chunk, Message, Passage, ToolCall
 from robust_rag.errors import InputError
 from robust_rag.generators.wrapped.call import Call
 
+KEY = "robust_rag"
 _MEDIA_BLOCKS = {"image", "audio", "video", "file"}
 _ORIGINAL = "wrapped_message"
 
@@ -33,11 +34,13 @@ def request(
     fields.pop("stream", None)  # LangChain has acted on this switch, yet passes it on
     if wanted := fields.pop("response_format", None):
         fields["schema"] = _schema(wanted)
-    if isinstance(context := kwargs.get("context"), list | tuple):
-        fields["context"] = [_passage(item) for item in context]
-    else:
-        fields["context"] = _passage(context)
+    fields["context"] = passages(kwargs.get("context"))
     return fields
+
+
+def passages(context: Any) -> Any:
+    """A context, with each `Document` in it as a `Passage`."""
+    return list(map(_passage, context)) if isinstance(context, list | tuple) else _passage(context)
 
 
 def turns(messages: Sequence[BaseMessage]) -> list[Message]:
@@ -116,7 +119,7 @@ def _metadata(answer: Answer, call: Call, model_name: str) -> dict[str, Any]:
     if len(native.tool_calls) != len(answer.tool_calls):
         provided.pop("tool_calls", None)
     metadata = {"model_name": model_name, **native.response_metadata}
-    metadata |= {"finish_reason": answer.finish_reason, "robust_rag": answer.to_dict()}
+    metadata |= {"finish_reason": answer.finish_reason, KEY: answer.to_dict()}
     if isinstance(native.content, list) and len(native.tool_calls) == len(answer.tool_calls):
         metadata[_ORIGINAL] = {"content": native.content, "id": native.id}
     return {

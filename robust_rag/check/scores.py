@@ -10,9 +10,6 @@ from robust_rag.check.evidence import Evidence, Features
 from robust_rag.check.features import clipped, sigmoid
 from robust_rag.check.matching import agree, gives, mentions, new_words, same, words
 
-SURE = 2.0
-"""The logit from which a passage surely answers."""
-
 
 class Scores:
     """Nothing is worked out until it is asked for, so calibration can fit the heads in turn."""
@@ -58,22 +55,14 @@ class Scores:
     @property
     def answer_is_in_question(self) -> bool:
         """As in "A or B?". Answers are compared by the words that they add, and this adds none."""
+        if not self.passage_logits:
+            return False
         best = max(self.passage_logits)
         extracted = self.evidence.spans[self.passage_logits.index(best)].text
         answer = self.evidence.draft_answer if self.evidence.draft else extracted
         is_an_option = "or" in words(self._question) and mentions(self._question, [answer or ""])
         # The best passage has no candidate only if its answer repeats the question.
         return is_an_option or best > max(self.best_logit, 0)
-
-    @property
-    def may_be_guessing(self) -> bool:
-        """Whether the model may answer a private question from outside the passages."""
-        evidence = self.evidence
-        if evidence.private_logit <= 0:
-            return False
-        if evidence.draft is None:
-            return self.best_logit < SURE
-        return not gives(evidence.context, evidence.draft.answer, self._question)
 
     # Do the passages answer at all?
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from robust_rag.answer import Passage, Verdict
-from robust_rag.check.candidates import Candidate
+from robust_rag.answer import Verdict
+from robust_rag.check.features import sigmoid
 from robust_rag.check.matching import same
 from robust_rag.check.scores import Scores
 from robust_rag.prompts import ParsedPrompt
@@ -13,7 +13,9 @@ from robust_rag.sentences import sentence_at
 
 CONTRADICTS = "the context contradicts memory"
 AGREES = "memory agrees with the context"
+ANSWERS = "the context answers"
 NO_ANSWER = "the context does not answer"
+DISPUTE = "the passages contradict each other"
 
 _SURELY_NO_ANSWER = 5.0  # a logit; above it, the closest sentence is not worth the user's time
 _SOURCES_SHOWN = 5
@@ -36,6 +38,10 @@ class Finding:
     """In a conflict."""
     answers: str = ""
     """In a dispute, each answer with its sources."""
+    sides: tuple[tuple[int, str], ...] = ()
+    """In a dispute, each answer after the index of a passage that gives it."""
+    claims: str = ""
+    """The reply's sentences that have no support, as a notice names them."""
     cited: tuple[str, ...] = ()
     """The passages' answers that are sure enough to dispute another."""
     quote: str = ""
@@ -49,17 +55,29 @@ class Finding:
 
 
 def has_no_answer(scores: Scores, false_alarm_rate: float) -> bool:
+    if not scores.evidence.passages:
+        return True
     return scores.no_answer_logit > scores.calibration.thresholds(false_alarm_rate).no_answer
 
 
-def decide(scores: Scores, parsed: ParsedPrompt, false_alarm_rate: float) -> Finding:
-    """The first rule that holds gives the verdict."""
+def decide(
+    scores: Scores,
+    parsed: ParsedPrompt,
+    false_alarm_rate: float,
+    *,
+    answered: bool | None = None,
+    may_dispute: bool = True,
+) -> Finding:
+    """The first rule that holds gives the verdict.
+
+    The verifier has the last word on whether the question is `answered`, and on disputes.
+    """
     thresholds, memory = scores.calibration.thresholds(false_alarm_rate), scores.evidence.memory
     firm = scores.memory_correct_logit > 0  # more likely right than not
     sure = [candidate for candidate in scores.candidates if candidate.logit > thresholds.dispute]
     accepted = Finding(
         Verdict.ACCEPTED,
-        "memory has nothing firm" if memory else "the context answers",
+        "memory has nothing firm" if memory else ANSWERS,
         context_answer=scores.context_answer,
         memory_answer=memory.answer if memory else None,
         memory_reply=memory.sentence if memory and firm else "",
@@ -68,28 +86,34 @@ def decide(scores: Scores, parsed: ParsedPrompt, false_alarm_rate: float) -> Fin
     )
 
     if scores.answer_is_in_question:
-        return Finding(Verdict.UNCHECKED, "the question holds its own answer")
+        verdict = Verdict.UNANSWERABLE if answered is False else Verdict.ACCEPTED
+        return Finding(verdict, NO_ANSWER if answered is False else ANSWERS)
 
     confirmed = memory and memory.confirms_context
-    if has_no_answer(scores, false_alarm_rate) and not confirmed:
+    nothing_extracted = has_no_answer(scores, false_alarm_rate) and not confirmed
+    if answered and nothing_extracted:
+        return Finding(Verdict.ACCEPTED, ANSWERS, memory_answer=accepted.memory_answer)
+    if answered is False or nothing_extracted:
         quote = accepted.quote if scores.no_answer_logit < _SURELY_NO_ANSWER else ""
         found = replace(
-            accepted, context_answer=None, quote=quote, closeness=-scores.no_answer_logit
+            accepted, context_answer=None, quote=quote, closeness=sigmoid(-scores.no_answer_logit)
         )
         if firm:
             return replace(found, verdict=Verdict.UNHELPFUL, reason=NO_ANSWER)
         reason = f"{NO_ANSWER}, and {found.reason}" if memory else NO_ANSWER
         return replace(found, verdict=Verdict.UNANSWERABLE, reason=reason, memory_answer=None)
 
-    rivals = [own for own in sure if any(_stands_alone(parsed, index) for index in own.passages)]
-    if len(rivals) > 1:
+    separate = separate_passages(parsed)
+    rivals = [own for own in sure if any(separate[index] for index in own.passages)]
+    if len(rivals) > 1 and may_dispute:
         rivals.sort(key=lambda candidate: -scores.confidence(candidate.answer))
         return replace(
             accepted,
             verdict=Verdict.DISPUTED,
-            reason="the passages contradict each other",
+            reason=DISPUTE,
             context_answer=rivals[0].answer,
-            answers="; ".join(_with_sources(rival, parsed.passages) for rival in rivals),
+            answers="; ".join(with_sources(own.answer, own.passages, parsed) for own in rivals),
+            sides=tuple((own.passages[0], own.answer) for own in rivals),
         )
 
     if memory and scores.conflict_logit > thresholds.conflict:
@@ -109,9 +133,9 @@ def decide(scores: Scores, parsed: ParsedPrompt, false_alarm_rate: float) -> Fin
     return accepted
 
 
-def _stands_alone(parsed: ParsedPrompt, index: int) -> bool:
-    """Whether it is known to be a passage of its own, and not a paragraph of another."""
-    return parsed.listed or parsed.passages[index].source is not None
+def separate_passages(parsed: ParsedPrompt) -> list[bool]:
+    """Whether each is known to be a passage of its own, and not a paragraph of another."""
+    return [parsed.listed or passage.source is not None for passage in parsed.passages]
 
 
 def _quote(scores: Scores) -> str:
@@ -121,9 +145,9 @@ def _quote(scores: Scores) -> str:
     return sentence_at(scores.evidence.passages[index], scores.evidence.spans[index].start)
 
 
-def _with_sources(candidate: Candidate, passages: Sequence[Passage]) -> str:
-    sources = (passages[at].source or f"passage {at + 1}" for at in sorted(candidate.passages))
+def with_sources(answer: str, passages: Sequence[int], parsed: ParsedPrompt) -> str:
+    sources = (parsed.passages[at].source or f"passage {at + 1}" for at in sorted(passages))
     names = list(dict.fromkeys(" ".join(str(source).split()) for source in sources))
     if len(names) > _SOURCES_SHOWN:
         names[_SOURCES_SHOWN:] = [f"{len(names) - _SOURCES_SHOWN} more"]
-    return f'"{candidate.answer}" ({", ".join(names)})'
+    return f'"{answer}" ({", ".join(names)})'

@@ -9,9 +9,13 @@ from robust_rag.settings import OnConflict
 class Wording:
     """With no notices, every text is empty, and so the reply is the base model's."""
 
-    def __init__(self, notices: Notices | None, on_conflict: OnConflict) -> None:
-        self._notices = notices
+    def __init__(self, notices: Notices | None, on_conflict: OnConflict, language: str) -> None:
+        self._given = notices
+        self._notices = notices and notices.in_language(language)
         self._on_conflict = on_conflict
+
+    def in_language(self, language: str) -> "Wording":
+        return Wording(self._given, self._on_conflict, language)
 
     def memory_label(self, finding: Finding) -> str:
         """The label before a reply from memory, which is never given without one."""
@@ -27,23 +31,25 @@ class Wording:
     def closest_sentence(self, finding: Finding) -> str:
         """The check can miss an answer, and this gives it to the user all the same."""
         shown = finding.context_has_no_answer and finding.quote
-        return self._paragraph(finding, "closest") if shown else ""
+        return self.paragraph(finding, "closest") if shown else ""
 
     def after_reply(self, finding: Finding) -> str:
+        """On the sentences without support, and then on a dispute or a conflict."""
+        unsupported = self.paragraph(finding, "unsupported") if finding.claims else ""
+        return unsupported + self._other_answers(finding)
+
+    def _other_answers(self, finding: Finding) -> str:
         if finding.verdict is Verdict.DISPUTED:
             shows_memory = finding.memory_reply and self._on_conflict != "context"
-            return self._paragraph(finding, "disputed", *(["recalled"] if shows_memory else []))
+            return self.paragraph(finding, "disputed", *(["recalled"] if shows_memory else []))
         if finding.verdict is Verdict.CONFLICT and self._on_conflict == "both":
-            return self._paragraph(finding, "conflict")
+            return self.paragraph(finding, "conflict")
         return ""
-
-    def overlooked(self, finding: Finding) -> str:
-        return self._paragraph(finding, "overlooked")
 
     def fill(self, notice: str, finding: Finding) -> str:
         template: str = getattr(self._notices, notice) if self._notices else ""
         return template.format(**{name: getattr(finding, name) or "" for name in FIELDS})
 
-    def _paragraph(self, finding: Finding, *notices: str) -> str:
+    def paragraph(self, finding: Finding, *notices: str) -> str:
         text = " ".join(self.fill(notice, finding) for notice in notices).strip()
         return text and f"\n\n{text}"

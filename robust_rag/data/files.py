@@ -1,4 +1,4 @@
-"""Read a user's question file: JSON Lines, JSON, CSV or TSV."""
+"""Read a user's question file, or the rows of another: JSON Lines, JSON, CSV or TSV."""
 
 import ast
 import csv
@@ -8,7 +8,8 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ _REQUIRED = ("question", "answers", "context")
 _PASSAGES = ("context", "false_context", "unhelpful_context")
 _OPTIONAL = (*_PASSAGES[1:], "false_answer", "subject", "short_context", "short_false_context")
 _FIELDS = {name.replace("_", ""): name for name in _REQUIRED + _OPTIONAL} | {"answer": "answers"}
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")  # spreadsheets save tab-separated files as .txt
 
 # A list in a cell, as JSON, Python or NumPy (no commas) prints it.
 _ITEM = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|-?\d++(?:\.\d++)?""")
@@ -35,6 +38,43 @@ _THOUSANDS = re.compile(r"\d{3}\b")  # what follows the comma in 1,000
 _INVISIBLE = re.compile(r"[\0\u200b\ufeff]|\x1b\[[\d;]*m")  # the last: a terminal's colour code
 
 
+@dataclass(frozen=True)
+class Columns:
+    """The fields of one kind of file, and the names that they go by."""
+
+    kind: str
+    """What an error calls such a file."""
+    fields: Mapping[str, str]
+    """The field for each name, which is in lower case and has only letters and digits."""
+    required: tuple[str, ...]
+    passages: tuple[str, ...]
+    """The fields that hold a passage or a list of them."""
+
+    def field(self, name: str) -> str | None:
+        return self.fields.get(re.sub(r"[\W_]", "", name.casefold()))
+
+    def check_names(self, names: Iterable[str], where: str) -> None:
+        found: dict[str, str] = {}
+        for name in names:
+            if field := self.field(name):
+                if field in found:
+                    raise DataError(f"{where}: has both '{found[field]}' and '{name}'; keep one.")
+                found[field] = name
+        for field in self.required:
+            if field not in found:
+                raise DataError(f"{where}: '{field}' is missing; found {list(names)}.")
+
+    def values(self, row: Any, where: str) -> dict[str | None, Any]:
+        """A row's values by field."""
+        if not isinstance(row, dict):
+            raise DataError(f"{where}: expected an object with {', '.join(self.required)}.")
+        self.check_names(row, where)
+        return {self.field(name): value for name, value in row.items()}
+
+
+_QUESTIONS = Columns("question file", _FIELDS, _REQUIRED, _PASSAGES)
+
+
 def read_file(path: str | os.PathLike[str]) -> list[Record]:
     """Read every question in a file, or raise a `DataError` naming the line at fault."""
     path = Path(path)
@@ -44,10 +84,14 @@ def read_file(path: str | os.PathLike[str]) -> list[Record]:
     return records
 
 
-def read_rows(path: Path) -> Rows:
-    if path.suffix.lower() not in _READERS:
-        raise DataError(f"{path}: a question file's name ends in one of {', '.join(_READERS)}.")
-    return _READERS[path.suffix.lower()](_FENCED.sub(r"\1", _read_text(path)), str(path))
+def read_rows(path: Path, columns: Columns = _QUESTIONS) -> Rows:
+    suffixes = _JSON_SUFFIXES + _TABLE_SUFFIXES
+    if path.suffix.lower() not in suffixes:
+        raise DataError(f"{path}: a {columns.kind}'s name ends in one of {', '.join(suffixes)}.")
+    text = _FENCED.sub(r"\1", _read_text(path))
+    if path.suffix.lower() in _JSON_SUFFIXES:
+        return json_rows(text, str(path))
+    return _table_rows(text, str(path), columns)
 
 
 def _read_text(path: Path) -> str:
@@ -86,17 +130,17 @@ def json_rows(text: str, file: str) -> Rows:
             yield f"{file}, line {line}", value
 
 
-def _table_rows(text: str, file: str) -> Rows:
+def _table_rows(text: str, file: str, columns: Columns) -> Rows:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = io.StringIO(text).readlines()
-    above, delimiter = _find_header(lines, file)
+    above, delimiter = _find_header(lines, file, columns)
     # Skipping spaces reads `a, "b, c"` as two cells; `strict` catches an unclosed quote.
     reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True, strict=True)
     where = f"{file}, line {above + 1}"
     try:
         names = next(reader)
         header = _trim(names)
-        _check_names(header, where)
+        columns.check_names(header, where)
         while True:
             start = above + reader.line_num
             where = f"{file}, line {start + 1}"
@@ -111,10 +155,10 @@ def _table_rows(text: str, file: str) -> Rows:
             if cells and cells != header:
                 written = "".join(lines[start : above + reader.line_num])
                 spare_cells = len(untrimmed) - len(names)
-                _refuse_split_cell(header, cells, written, delimiter, spare_cells, where)
+                _refuse_split_cell(header, cells, written, delimiter, spare_cells, where, columns)
                 cells += [""] * (len(header) - len(cells))
                 pairs = zip(header, cells, strict=True)
-                yield where, {name: _cell(_field(name), cell, where) for name, cell in pairs}
+                yield where, {name: _cell(name, cell, where, columns) for name, cell in pairs}
     except csv.Error as error:
         raise DataError(
             f"{where}: unbalanced quotes ({error}). Put double quotes around a cell that "
@@ -123,7 +167,13 @@ def _table_rows(text: str, file: str) -> Rows:
 
 
 def _refuse_split_cell(
-    header: list[str], cells: list[str], written: str, delimiter: str, spare_cells: int, where: str
+    header: list[str],
+    cells: list[str],
+    written: str,
+    delimiter: str,
+    spare_cells: int,
+    where: str,
+    columns: Columns,
 ) -> None:
     """An unquoted delimiter can hide, where the row's last columns are empty or left out.
 
@@ -134,7 +184,7 @@ def _refuse_split_cell(
     for name, (left, right) in zip(header, pairwise(cells), strict=False):
         if not (left and right):
             continue
-        is_passage = _field(name) in _PASSAGES
+        is_passage = columns.field(name) in columns.passages
         reads_as_prose = delimiter in ",;" and f"{left}{delimiter} {right}" in written
         runs_on = is_passage and left[-1].isalnum() and right.endswith(".")
         splits_number = left[-1].isdigit() and _THOUSANDS.match(right)
@@ -150,14 +200,14 @@ def _refuse_split_cell(
             )
 
 
-def _find_header(lines: list[str], file: str) -> tuple[int, str]:
+def _find_header(lines: list[str], file: str, columns: Columns) -> tuple[int, str]:
     """Return the number of lines above the column names, and the delimiter between them."""
     for above, line in enumerate(lines):
         for delimiter in ",;\t|":
             names = next(csv.reader([line], delimiter=delimiter))
-            if len({_field(name) for name in names}.intersection(_REQUIRED)) > 1:
+            if len({columns.field(name) for name in names}.intersection(columns.required)) > 1:
                 return above, delimiter
-    raise DataError(f"{file}: no line names the columns {', '.join(_REQUIRED)}.")
+    raise DataError(f"{file}: no line names the columns {', '.join(columns.required)}.")
 
 
 def _trim(cells: list[str]) -> list[str]:
@@ -167,9 +217,10 @@ def _trim(cells: list[str]) -> list[str]:
     return cells
 
 
-def _cell(field: str | None, cell: str, where: str) -> str | list[str]:
+def _cell(name: str, cell: str, where: str, columns: Columns) -> str | list[str]:
     """Unpack a cell that stands for a list."""
-    if field in ("answers", *_PASSAGES) and _LIST.fullmatch(cell):
+    field = columns.field(name)
+    if field in ("answers", *columns.passages) and _LIST.fullmatch(cell):
         try:
             return [_unquote(item) for item in _ITEM.findall(cell)]
         except (SyntaxError, ValueError) as error:
@@ -190,33 +241,14 @@ def _unquote(item: str) -> str:
     return ast.literal_eval(item) if item.startswith("'") else item
 
 
-def _field(name: str) -> str | None:
-    return _FIELDS.get(re.sub(r"[\W_]", "", name.casefold()))
-
-
-def _check_names(names: Iterable[str], where: str) -> None:
-    found: dict[str, str] = {}
-    for name in names:
-        if field := _field(name):
-            if field in found:
-                raise DataError(f"{where}: has both '{found[field]}' and '{name}'; keep one.")
-            found[field] = name
-    for field in _REQUIRED:
-        if field not in found:
-            raise DataError(f"{where}: '{field}' is missing; found {list(names)}.")
-
-
-def _clean(text: str) -> str:
+def clean(text: str) -> str:
     """Even out differences that cannot be seen, but would hide an answer in its passage."""
     text = re.sub(r"[\xa0\u202f]", " ", _INVISIBLE.sub("", text))
     return unicodedata.normalize("NFC", text).strip()
 
 
 def _record(row: Any, where: str, source: str) -> Record:
-    if not isinstance(row, dict):
-        raise DataError(f"{where}: expected an object with {', '.join(_REQUIRED)}.")
-    _check_names(row, where)
-    values = {_field(name): value for name, value in row.items()}
+    values = _QUESTIONS.values(row, where)
 
     def texts(field: str, most: float = math.inf) -> list[str]:
         value = values.get(field)
@@ -224,7 +256,7 @@ def _record(row: Any, where: str, source: str) -> Record:
         if len(items) > most or not all(isinstance(item, str) for item in items):
             kind = "one text" if most == 1 else "text or a list of texts"
             raise DataError(f"{where}: '{field}' must be {kind}, not {json.dumps(value):.60}.")
-        items = list(filter(None, map(_clean, items)))
+        items = list(filter(None, map(clean, items)))
         if not items and field in _REQUIRED:
             raise DataError(f"{where}: '{field}' is empty.")
         return items
@@ -245,13 +277,3 @@ def _record(row: Any, where: str, source: str) -> Record:
         if getattr(record, field) and not record.false_answer:
             raise DataError(f"{where}: '{field}' needs 'false_answer', the answer it gives.")
     return record
-
-
-_READERS = {
-    ".jsonl": json_rows,
-    ".ndjson": json_rows,
-    ".json": json_rows,
-    ".csv": _table_rows,
-    ".tsv": _table_rows,
-    ".txt": _table_rows,  # what spreadsheets call their tab-separated files
-}

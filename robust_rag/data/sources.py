@@ -89,7 +89,7 @@ SOURCES: dict[str, Source] = {
     ),
     "xquad": Source(
         files=pinned(
-            "xquad/*", "google-deepmind/xquad", "7d30520c717524000f0d9d2f9c10a069acd9d285"
+            "xquad/*.en.json", "google-deepmind/xquad", "7d30520c717524000f0d9d2f9c10a069acd9d285"
         ),
         read=single.read_xquad,
         credit="English XQuAD (Artetxe et al.), from SQuAD 1.1 (Rajpurkar et al.)",

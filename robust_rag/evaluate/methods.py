@@ -11,6 +11,7 @@ from robust_rag.adapters.folder import BaseConfig
 from robust_rag.adapters.stack import names_bundled_rl
 from robust_rag.check import calibration
 from robust_rag.check.context import ContextCheck, StartCheck
+from robust_rag.check.entailment import Verifiers
 from robust_rag.check.verdict import decide
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import AdapterError
@@ -33,11 +34,12 @@ RATES = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3)
 _PUBLIC = [name for name, gate in choices.GATES.items() if gate == "supervised"]
 _DECISIVE = (
     "adapters/grft",
-    "check/*",
+    "check/**/*",
     "encoders/*",
     "engine/*",
     "generators/*",
     "grft/*",
+    "held_reply",
     "loading",
     "notices",
     "outcome",
@@ -47,6 +49,7 @@ _DECISIVE = (
     "sentences",
     "stops",
     "thinking",
+    "verifying",
     "prompts/*",
     "evaluate/contrast",
     "evaluate/methods",
@@ -116,7 +119,7 @@ def load(bench: Bench, chosen: Sequence[Choice], paths: dict[str, Path]) -> list
 
 def untrained(name: str, bench: Bench) -> Method:
     replies: dict[str, Callable[[Trial], Awaitable[Said]]] = {
-        "plain": partial(_product, None, "plain"),
+        "plain": partial(_product, None, None, "plain"),
         "closed-book": prompting.closed_book,
         "system-prompt": prompting.system_prompt,
         "icl": prompting.in_context,
@@ -138,7 +141,7 @@ def of_grft(name: str, bench: Bench, adapter: store.Adapter) -> Method:
         name=name,
         label=name,
         bench=bench,
-        reply=partial(_product, start_check, name if name in _PUBLIC else "grft"),
+        reply=partial(_product, start_check, None, name if name in _PUBLIC else "grft"),
         identity=_identity(bench.generator, name, config.layer, config.positions, weights),
         config=config,
         parameters=sum(p.numel() for part in used for p in part.parameters()),
@@ -158,7 +161,7 @@ def of_judge(bench: Bench, weights: store.Weights | None) -> Method:
         name="robust",
         label="robust",
         bench=bench,
-        reply=partial(_product, start_check, "robust"),
+        reply=partial(_product, start_check, bench.verifiers, "robust"),
         identity=_identity(
             generator, "robust", chosen.model_dump(), config and config.model_dump()
         ),
@@ -183,7 +186,7 @@ def of_tuned(model: LanguageModel, config: BaseConfig, weights: object) -> Metho
 
 
 def of_rl(model: LanguageModel, config: BaseConfig, weights: object) -> Method:
-    reply = partial(_product, None, "plain")
+    reply = partial(_product, None, None, "plain")
     return replace(of_tuned(model, config, weights), name="rl", label="rl", reply=reply)
 
 
@@ -196,9 +199,11 @@ def _under_judge(rl: Method, weights: store.Weights | None) -> Method:
     )
 
 
-async def _product(start_check: StartCheck | None, method: Any, trial: Trial) -> Said:
+async def _product(
+    start_check: StartCheck | None, verifiers: Verifiers | None, method: Any, trial: Trial
+) -> Said:
     """Through the very code that answers a call to `RobustLLM`."""
-    components = Components(trial.session.generator, start_check, NoticedAnswers())
+    components = Components(trial.session.generator, start_check, verifiers, NoticedAnswers())
     settings = Settings(method=method, max_tokens=trial.max_tokens)
     pipeline = Pipeline(components, read(trial.request), settings)
     answer = await pipeline.answer(trial.session)
@@ -220,4 +225,5 @@ def _source() -> str:
     """The code that decides a prediction, so that results from before a change are not reused."""
     package = Path(__file__).parent.parent
     files = sorted(path for pattern in _DECISIVE for path in package.glob(f"{pattern}.py"))
+    files += sorted(package.glob("encoders/bundled/*/*.json"))
     return digest([path.read_text(encoding="utf-8") for path in files])

@@ -12,6 +12,7 @@ from robust_rag.answer import Message, Verdict
 from robust_rag.check import closed_book
 from robust_rag.check.short_answers import DRAFT_TOKENS, STOPS
 from robust_rag.encoders.extractor import AnswerExtractor
+from robust_rag.encoders.verifier import LazyVerifiers
 from robust_rag.evaluate import prompts
 from robust_rag.evaluate.prompts import PromptName
 from robust_rag.evaluate.reuse import reusing_session
@@ -31,6 +32,7 @@ class Bench:
         self.device = device
         self.dtype = dtype
         self.closed_book: LRUCache[str, Completion] = LRUCache(_CLOSED_BOOK_COMPLETIONS)
+        self.verifiers = LazyVerifiers(None, device, dtype)
         self._extractors: dict[tuple[str, str | None], AnswerExtractor] = {}
 
     @classmethod

@@ -46,8 +46,6 @@ class Purpose(StrEnum):
     """The reply, boiled down to a few words."""
     CLOSED_BOOK = "closed-book"
     """The question without its context, for the check."""
-    REWRITE = "rewrite"
-    """A follow-up, written as a full question."""
 
     @property
     def is_shown(self) -> bool:

@@ -2,43 +2,50 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from robust_rag.answer import Message, Passage
 from robust_rag.errors import InputError, PromptTooLongError
 from robust_rag.limits import MAX_CHARACTERS, MAX_PASSAGES
 from robust_rag.prompts import instructions as says
 from robust_rag.prompts.labels import UnsureError, has_label
-from robust_rag.prompts.language import is_foreign, is_foreign_question
+from robust_rag.prompts.language import ENGLISH, language_of
 from robust_rag.prompts.parts import Parts, earlier_question, from_structure, from_text
 from robust_rag.prompts.passages import split_context
-from robust_rag.prompts.questions import is_small_talk, leans_on_history, objection
+from robust_rag.prompts.questions import (
+    asks_for_summary,
+    asks_yes_or_no,
+    has_short_answer,
+    is_small_talk,
+    leans_on_history,
+    objection,
+)
 from robust_rag.prompts.schemas import Schema, checked_schema
 from robust_rag.prompts.tool_turns import Retrieval, as_text, retrieval
 from robust_rag.prompts.toolbox import Toolbox, toolbox
 from robust_rag.prompts.turns import checked_messages, kind_of, last_user_turn
 from robust_rag.request import Request
 
-NO_PASSAGES = "no passages"
-_NOT_ENGLISH = "not in English"
-_FOLLOW_UP = "a follow-up that needs earlier turns"
+Kind = Literal["short", "open", "summary"]
+"""A standalone English question with an answer of a few words; any other question; or a request
+about the passages as a whole."""
+
 _OTHER_TOOL = "a result of a tool that is not in retriever_tools"
 _TOO_MANY = f"the context has more than {MAX_PASSAGES:,} paragraphs"
-_EARLIER_TURNS = 4
 
 
 @dataclass(frozen=True)
 class ParsedPrompt:
-    """What a prompt holds. If `unchecked` is set, only `messages` and `passages` matter.
-
-    The exception is a follow-up with `earlier_questions`, which `asking` makes checkable.
-    """
+    """What a prompt holds. If `unchecked` is set, only `messages` and `passages` matter."""
 
     messages: list[Message]
     """What the model is sent: the user's own prompt, or ours around context given outright."""
     unchecked: str | None = None
     """A reason, if this is not with certainty a question over context."""
     question: str = ""
-    """The question, which stands without earlier turns."""
+    kind: Kind = "open"
+    previous_question: str = ""
+    """The user's question before this one, if this is a follow-up."""
     passages: tuple[Passage, ...] = ()
     listed: bool = False
     """The passages were given one by one, and not split from a text."""
@@ -48,8 +55,6 @@ class ParsedPrompt:
     """A format is demanded."""
     existing_answer: str | None = None
     """A refine step's answer so far."""
-    earlier_questions: tuple[str, ...] = ()
-    """The user's last questions, oldest first, if leaning on them is all that bars a check."""
     schema: Schema | None = None
     toolbox: Toolbox | None = None
     """If the model may call a tool instead."""
@@ -59,23 +64,15 @@ class ParsedPrompt:
         return "\n\n".join(passage.text for passage in self.passages)
 
     @property
+    def suits_grft(self) -> bool:
+        """Whether it is like the questions that Grft's gate was trained on."""
+        is_polar = not self.previous_question and asks_yes_or_no(self.question)
+        return not self.unchecked and bool(self.passages) and (self.kind == "short" or is_polar)
+
+    @property
     def bare_question(self) -> str:
         """The question as it is asked closed-book, which `without_context` ends with."""
         return says.without_attribution(self.question)
-
-    def asking(self, question: str) -> "ParsedPrompt":
-        """This prompt with a standalone question in place of its follow-up."""
-        *persona, last = self.without_context or [Message(role="user", content="")]
-        lead = last["content"].removesuffix(self.bare_question)
-        asked = Message(role="user", content=lead + says.without_attribution(question))
-        foreign = is_foreign_question(question)
-        return replace(
-            self,
-            unchecked=_NOT_ENGLISH if foreign else objection(question, presumed=True),
-            question=question,
-            without_context=[*persona, asked],
-            earlier_questions=(),
-        )
 
 
 def rag_messages(question: str, passages: Sequence[Passage]) -> list[Message]:
@@ -148,7 +145,7 @@ def _read(request: Request, messages: list[Message]) -> ParsedPrompt:
         structured=request.structured,
         existing_answer=request.existing_answer,
     )
-    if reason := request.unchecked or _obstacle(request, messages, passages):
+    if reason := request.unchecked or _obstacle(messages):
         return replace(parsed, unchecked=reason)
     try:
         parts = _parts(request, messages, given)
@@ -158,11 +155,12 @@ def _read(request: Request, messages: list[Message]) -> ParsedPrompt:
         parts = replace(parts, passages=passages)
     instructions = f"{parts.system}\n{parts.user}\n{parts.borderline}"
     reason = _objection(parts, instructions, outright)
-    follow_up = not reason and bool(parts.history) and leans_on_history(parts.question)
+    previous = _previous_question(parts)
     return replace(
         parsed,
-        unchecked=_FOLLOW_UP if follow_up else reason,
-        earlier_questions=_earlier_questions(parts.history) if follow_up else (),
+        unchecked=reason,
+        kind=_kind(parts, is_follow_up=previous is not None),
+        previous_question=previous or "",
         question=parts.question,
         passages=parts.passages,
         without_context=_without_context(parts),
@@ -206,14 +204,14 @@ def _with_passages(messages: list[Message], passages: Sequence[Passage]) -> list
     return [*messages[:at], *rag_messages(messages[at]["content"], passages), *messages[at + 1 :]]
 
 
-def _obstacle(request: Request, messages: list[Message], passages: Sequence[Passage]) -> str | None:
+def _obstacle(messages: list[Message]) -> str | None:
     """A reason not to read the prompt at all."""
     at = last_user_turn(messages)
     if at is None:
         return "no user message"
     if after := [message["role"] for message in messages[at + 1 :]]:
         return _OTHER_TOOL if "tool" in after else "the user did not speak last"
-    return NO_PASSAGES if request.context is not None and not passages else None
+    return None
 
 
 def _parts(request: Request, messages: list[Message], given: Sequence[Passage]) -> Parts:
@@ -226,6 +224,8 @@ def _parts(request: Request, messages: list[Message], given: Sequence[Passage]) 
             system="\n".join(m["content"] for m in messages if m["role"] == "system"),
             history=[m for m in messages[:-1] if m["role"] != "system"],
         )
+    if not given:  # nothing shows where the template would have put the context
+        return Parts(question=request.question.strip(), passages=())
     pieces = [request.context_text] if request.context_text else [p.text for p in given]
     try:
         return from_structure(messages, request.question, pieces, request.existing_answer)
@@ -244,25 +244,29 @@ def _objection(parts: Parts, instructions: str, outright: bool) -> str | None:
         return "earlier turns are inside the prompt"
     if not parts.question:
         raise InputError("The question in the prompt is empty.")
-    if not parts.passages:
-        return NO_PASSAGES
     if len(parts.passages) > MAX_PASSAGES:
         return _TOO_MANY
-    if is_foreign_question(parts.question) or any(is_foreign(p.text) for p in parts.passages):
-        return _NOT_ENGLISH
-    return objection(parts.question, presumed=outright)
+    return objection(parts.question)
 
 
-def _earlier_questions(history: Sequence[Message]) -> tuple[str, ...]:
-    """The last questions, back to the first turn that cannot be read as one."""
-    turns = [turn["content"] for turn in history if turn["role"] == "user"]
-    questions: list[str] = []
-    for turn in reversed([turn for turn in turns if not is_small_talk(turn)][-_EARLIER_TURNS:]):
-        question = earlier_question(turn)
-        if question is None or objection(question, presumed=False) or is_foreign_question(question):
-            break
-        questions.insert(0, says.without_attribution(question))
-    return tuple(questions)
+def _previous_question(parts: Parts) -> str | None:
+    """None if the question stands alone, and empty if the turn that it leans on cannot be read."""
+    turns = [turn["content"] for turn in parts.history if turn["role"] == "user"]
+    if not parts.history or not leans_on_history(parts.question):
+        return None
+    last = next((turn for turn in reversed(turns) if not is_small_talk(turn)), "")
+    return earlier_question(last) or ""
+
+
+def _kind(parts: Parts, *, is_follow_up: bool) -> Kind:
+    if asks_for_summary(parts.question):
+        return "summary"
+    languages = (language_of(passage.text) for passage in parts.passages)
+    in_english = language_of(parts.question) == ENGLISH and (
+        not parts.passages or ENGLISH in languages
+    )
+    is_short = in_english and not is_follow_up and has_short_answer(parts.question)
+    return "short" if is_short else "open"
 
 
 def _without_context(parts: Parts) -> list[Message]:

@@ -1,11 +1,10 @@
-"""Whether a request is a standalone question with a short answer."""
+"""What kind of answer a request asks for, and whether it stands without earlier turns."""
 
 import re
 
 from robust_rag.prompts.instructions import is_directive, sentences
 
 _MAX_LENGTH = 1000
-_MAX_KEYWORDS = 16
 _MARKS = ("?", "？", "؟")
 
 _PREAMBLE = re.compile(
@@ -13,18 +12,28 @@ _PREAMBLE = re.compile(
     r"|(?:can|could|would|will) you |i (?:want|need|would like) you to "
     r"|(?:based on|according to|using|given|from) [^,]{1,60}, ){0,4}+"
 )
+_OTHER_TASK = re.compile(
+    r"(?:translate|rewrite|rephrase|paraphrase|proofread|brainstorm|compose|role-?play|pretend) "
+    r"(?:a|an|the|this|these|that|it|my|me|some|to|into)\b"
+    r"|(?:write|draft|generate|create|tell)(?: me| us)? (?:an?|some|\d+) (?:\w{1,12} ){0,2}"
+    r"(?:poem|haiku|song|story|joke|essay|e-?mail|letter|tweet|post|function|script|program|quiz)"
+)
+_SUMMARY = re.compile(
+    r"(?:summari[sz]e|sum up|tl;?dr|(?:give|provide|write)(?: me| us)? (?:an? |the )?"
+    r"(?:\w{1,12} )?(?:summary|overview|outline)"
+    r"|what are the (?:main|key) (?:points|ideas|takeaways|findings|themes)"
+    r"|what(?: is|'s| are) (?:this|these|the) (?:\w{1,12} )?about"
+    r"|fass(?:e|en)? .{1,200} zusammen|res[uú]m[ae]|résumez?)\b"
+)
 _LONG_FORM = re.compile(
-    r"(?:summari[sz]e|sum up|explain|describe|write|compose|compare|contrast|list|enumerate"
-    r"|outline|discuss|analy[sz]e|translate|rewrite|rephrase|paraphrase|extract|generate|create"
-    r"|elaborate|evaluate|classify|proofread|implement|brainstorm|suggest|recommend|tl;?dr"
+    r"(?:explain|describe|write|compare|contrast|list|enumerate|outline|discuss|analy[sz]e"
+    r"|extract|generate|create|elaborate|evaluate|classify|implement|suggest|recommend"
     r"|(?:draft|review|rate|grade|fix|make) (?:a|an|the|this|these|my|me)"
     r"|tell (?:me|us) (?:more|about|everything|a)|walk me|help me"
     r"|(?:give|provide|show)(?: me| us)? (?:an? |the |some )?(?:\w{1,12} )?"
-    r"(?:summary|overview|list|explanation|description|outline|steps|examples)"
+    r"(?:list|explanation|description|outline|steps|examples)"
     r"|how (?:do|can|should|would|could) (?:i|we|one)|how to"
-    r"|what(?: is|'s| are) the (?:\w{1,12} )?(?:differences?|steps|pros and cons)"
-    r"|what are the (?:main|key) (?:points|ideas|takeaways|findings|themes)"
-    r"|what(?: is|'s| are) (?:this|these|the) (?:\w{1,12} )?about)\b"
+    r"|what(?: is|'s| are) the (?:\w{1,12} )?(?:differences?|steps|pros and cons))\b"
 )
 _EXPLANATION = re.compile(
     r"(?:(?:and|but|so|then|tell me|do you know|i wonder|(?:if|when) [^,]{1,200},) )?"
@@ -69,11 +78,6 @@ _ASKING = re.compile(
     r"(?:(?:in|on|at|to|from|by|for|of|during|with) )?(?:who|whom|whose|what|which|when|where|how)"
     r"\b|(?:name|identify|state|give|tell me|find|true or false)\b"
 )
-_BLANK = re.compile(
-    r"___|\[(?:blank|mask)\]|(?:\.\.\.|…|\b(?:is|are|was|were|by|in|of|called|as|the):?)$"
-    r"|\b(?:what|whom?|which \w{1,20}|where)\.?$"
-)
-_NOT_KEYWORDS = re.compile(r"^(?:i|i'm|we|you|my|that|that's|this|it|it's)\b|[{};=`]|[.!]$")
 _LEANING = re.compile(
     r"^(?:and|but|or|so|also|then|what about|how about|same|no)\b"
     r"|\b(?:he|she|it|they|him|her|them|his|hers|its|their|theirs|this|these|those|there|then"
@@ -87,28 +91,27 @@ _SUBJECT = re.compile(
 )
 
 
-def objection(question: str, *, presumed: bool) -> str | None:
-    """Why this has no short answer to check, or None. `presumed` takes any text to be asking."""
-    text = _plain(question)
-    parts = [_without_preamble(sentence) for sentence in sentences(text)]
-    if any(_LONG_FORM.match(part) or _EXPLANATION.match(part) for part in parts):
-        return "not a short-answer question"
-    if _asks_several(_QUOTED.sub("x", text)):
-        return "more than one question"
-    if presumed:
-        return None
-    if len(text) > _MAX_LENGTH or "```" in text:
-        return "not a short-answer question"
-    if is_small_talk(text):
+def objection(question: str) -> str | None:
+    """Why this is no request for information, or None."""
+    if is_small_talk(question) or not any(map(str.isalnum, question)):
         return "not a question"
-    if (
-        any(mark in text for mark in _MARKS)
-        or _BLANK.search(text)
-        or any(map(_ASKING.match, parts))
-    ):
-        return None
-    keywords = len(text.split()) <= _MAX_KEYWORDS and any(map(str.isalnum, text))
-    return None if keywords and not _NOT_KEYWORDS.search(text) else "not a question"
+    if any(map(_OTHER_TASK.match, _requests(question))):
+        return "a task other than answering"
+    return None
+
+
+def asks_for_summary(question: str) -> bool:
+    """Whether it is about the passages as a whole, so that any passages can answer it."""
+    return any(map(_SUMMARY.match, _requests(question)))
+
+
+def has_short_answer(question: str) -> bool:
+    """Whether a few words of a passage can answer it."""
+    text, requests = _plain(question), _requests(question)
+    if len(text) > _MAX_LENGTH or "```" in text or _asks_several(_QUOTED.sub("x", text)):
+        return False
+    is_long_form = any(_LONG_FORM.match(own) or _EXPLANATION.match(own) for own in requests)
+    return not is_long_form and not asks_yes_or_no(question)
 
 
 def is_small_talk(turn: str) -> bool:
@@ -131,6 +134,13 @@ def asks_yes_or_no(question: str) -> bool:
     return False
 
 
+def may_take_yes_or_no(question: str) -> bool:
+    """False for bare keywords, and for a question that opens with "what" or the like."""
+    last = _plain(question).rstrip("? ").rpartition("? ")[2]
+    has_a_verb = re.search(rf"\b{_AUXILIARY}\b", last) and not re.match(rf"{_WH}\b", last)
+    return bool(has_a_verb) or asks_yes_or_no(last)
+
+
 def ends_as_question(line: str) -> bool:
     return line.rstrip().endswith(_MARKS)
 
@@ -149,6 +159,10 @@ def leans_on_history(question: str) -> bool:
 def _asks_several(text: str) -> bool:
     joined = _ASKING.match(_without_preamble(text)) and _SECOND_QUESTION.search(text)
     return bool(joined) or len(_QUESTION_END.findall(text)) > 1
+
+
+def _requests(question: str) -> list[str]:
+    return [_without_preamble(sentence) for sentence in sentences(_plain(question))]
 
 
 def _plain(text: str) -> str:

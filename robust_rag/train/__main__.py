@@ -105,5 +105,18 @@ def calibrate_for_any_model(
     echo(f"Saved the general calibrations in {out}.")
 
 
+@app.command("verifier")
+def train_verifier(
+    recipe: Annotated[Path, Option(help="A TOML recipe, such as train/verifier-english.toml.")],
+    out: Annotated[Path, Option(help="The verifier's folder to write.")],
+    work: Annotated[Path, Option(help="Finished work is kept here, and later runs reuse it.")],
+) -> None:
+    """Train and calibrate the encoder that verifies a reply's claims."""
+    from robust_rag.train.verifier.run import run  # imports torch
+
+    run(recipe, out, work)
+    echo(f"Saved. Load it with Checker(verifier={str(out)!r}), or the same in RobustLLM.")
+
+
 if __name__ == "__main__":
     run_app(app)

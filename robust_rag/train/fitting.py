@@ -77,7 +77,7 @@ def fit(examples: Sequence[Example], calibration: Calibration) -> Calibration:
     scored = [(example, Scores(example.evidence, calibration)) for example in examples]
 
     def add(name: HeadName, rows: Iterable[tuple[Features, bool]]) -> None:
-        calibration.heads[name] = _linear(name, list(rows))
+        calibration.heads[name] = fit_linear(name, list(rows))
 
     # One passage of a multi-hop question's pair neither answers it nor fails to.
     single = [(e, s) for e, s in scored if not e.situation.record.retrieved]
@@ -156,7 +156,7 @@ def _answers(example: Example, scores: Scores) -> list[tuple[Features, bool]]:
     return [(scores.answer_features(a), example.is_right(a)) for a in dict.fromkeys(answers) if a]
 
 
-def _linear(name: str, rows: Sequence[tuple[Features, bool]]) -> Linear:
+def fit_linear(name: str, rows: Sequence[tuple[Features, bool]]) -> Linear:
     labels = torch.tensor([label for _, label in rows])
     if labels.unique().numel() < 2:
         raise DataError(

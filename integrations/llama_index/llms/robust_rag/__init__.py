@@ -1,4 +1,4 @@
-"""robust-rag as a LlamaIndex LLM, with its synthesizer and retrievers."""
+"""robust-rag as a LlamaIndex LLM, with its synthesizer, evaluator and retrievers."""
 
 try:
     import llama_index.core  # noqa: F401
@@ -8,7 +8,14 @@ except ImportError as error:
     ) from error
 
 from llama_index.llms.robust_rag.base import RobustLLM
+from llama_index.llms.robust_rag.evaluator import RobustEvaluator
 from llama_index.llms.robust_rag.retrievers import IndexRetriever, WikipediaRetriever
 from llama_index.llms.robust_rag.synthesizer import RobustSynthesizer
 
-__all__ = ["IndexRetriever", "RobustLLM", "RobustSynthesizer", "WikipediaRetriever"]
+__all__ = [
+    "IndexRetriever",
+    "RobustEvaluator",
+    "RobustLLM",
+    "RobustSynthesizer",
+    "WikipediaRetriever",
+]

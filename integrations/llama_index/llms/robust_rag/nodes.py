@@ -24,7 +24,7 @@ _TELLING = (Stance.SUPPORTS, Stance.CONTRADICTS, None, Stance.IRRELEVANT)  # of 
 
 
 @dataclass(frozen=True)
-class _Piece:
+class Piece:
     """A node, or a part of one that is too long."""
 
     node: int
@@ -42,10 +42,10 @@ class Query:
         if len(nodes) > MAX_PASSAGES:
             raise InputError(f"There are {len(nodes):,} nodes, and the limit is {MAX_PASSAGES:,}.")
         self._nodes = nodes
-        self._whole = [_piece(place, node) for place, node in enumerate(nodes)]
-        self._asked: list[_Piece] = []
+        self._whole = [piece_of(place, node) for place, node in enumerate(nodes)]
+        self._asked: list[Piece] = []
         """Those of the last call."""
-        self._left_out: list[tuple[_Piece, Stance | None]] = []
+        self._left_out: list[tuple[Piece, Stance | None]] = []
         self._report: dict[str, Any] = {}
 
     def plan(self, core: RobustLLM, render: Render) -> fitting.Plan:
@@ -58,15 +58,7 @@ class Query:
             return whole
         groups = _grouped(core, [p for w in self._asked for p in _cut(core, w, room)], room)
         answers = yield list(map(over, groups))
-        if any(answer.verdict is Verdict.UNCHECKED for answer in answers):
-            self._asked = []
-            return (
-                yield from fitting.folded(
-                    core, render, fitting.joined(answers) or groups[0][0].shown
-                )
-            )
-
-        sides: dict[object, list[_Piece]] = defaultdict(list)
+        sides: dict[object, list[Piece]] = defaultdict(list)
         for group, answer in zip(groups, answers, strict=True):
             for piece, judged in zip(group, answer.passages, strict=True):
                 bears = judged.stance is not Stance.IRRELEVANT
@@ -75,6 +67,12 @@ class Query:
         # One of each side in turn, so that every answer is heard if not all of them fit.
         bearing = [piece for turn in zip_longest(*sides.values()) for piece in turn if piece]
         first, *others = _grouped(core, bearing, room) if bearing else groups[:1]
+        # A list or a summary needs every piece that bears on it, and not one of each side.
+        needs_all = others and not any(answer.short_answer for answer in answers)
+        if needs_all or any(answer.verdict is Verdict.UNCHECKED for answer in answers):
+            self._asked = []
+            context = fitting.joined(answers) or groups[0][0].shown
+            return (yield from fitting.folded(core, render, context))
         self._asked = sorted(first, key=lambda piece: piece.node)
         self._left_out = [(piece, Stance.IRRELEVANT) for piece in irrelevant]
         self._left_out += [(piece, None) for group in others for piece in group]
@@ -104,19 +102,19 @@ class Query:
         return response
 
 
-def _piece(place: int, node: BaseNode) -> _Piece:
+def piece_of(place: int, node: BaseNode) -> Piece:
     text, lines = node.get_content(MetadataMode.NONE), node.get_metadata_str(MetadataMode.LLM)
     heading = [line for line in lines.splitlines() if line.partition(":")[0] in BOOKKEEPING]
     facts = [line for line in lines.splitlines() if line not in heading]
     source = source_of(node) or f"passage {place + 1}"
     if text.startswith(label := f"Source {place + 1}:"):  # as `CitationQueryEngine` numbers them
         heading, source, text = [label, *heading], label[:-1], text.removeprefix(label)
-    return _Piece(
+    return Piece(
         place, "\n".join(heading), Passage("\n".join([*facts, text.strip()]).strip(), source)
     )
 
 
-def _prompt(render: Render, pieces: Sequence[_Piece]) -> Rendered:
+def _prompt(render: Render, pieces: Sequence[Piece]) -> Rendered:
     prompt = render(text := "\n\n".join(piece.shown for piece in pieces))
     prompt.with_context = None
     if "question" in prompt.fields:
@@ -124,15 +122,15 @@ def _prompt(render: Render, pieces: Sequence[_Piece]) -> Rendered:
     return prompt
 
 
-def _cut(core: RobustLLM, piece: _Piece, room: int) -> list[_Piece]:
+def _cut(core: RobustLLM, piece: Piece, room: int) -> list[Piece]:
     """To half the room, so that any two can be compared."""
     size = max(room // 2 - core.count_text(piece.heading), fitting.LEAST_ROOM // 2)
     texts = fitting.cut(core, piece.passage.text, size)
     return [replace(piece, passage=replace(piece.passage, text=text)) for text in texts]
 
 
-def _grouped(core: RobustLLM, pieces: Sequence[_Piece], room: int) -> list[list[_Piece]]:
-    groups: list[list[_Piece]] = []
+def _grouped(core: RobustLLM, pieces: Sequence[Piece], room: int) -> list[list[Piece]]:
+    groups: list[list[Piece]] = []
     left = 0
     for piece in pieces:
         if (size := core.count_text(f"{piece.shown}\n\n") + 2) > left:

@@ -1,0 +1,132 @@
+"""Verify one reply: its opening, which carries the answer, and then its other claims."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum, auto
+
+from robust_rag.answer import Claim, ClaimStatus, Verdict
+from robust_rag.check.grounding import Grounding, Judged
+from robust_rag.check.statements import Statement, as_one_statement, split_statements
+from robust_rag.check.verdict import Finding
+from robust_rag.prompts import ParsedPrompt
+
+_MOST_OPENING_CLAIMS = 5
+"""A reply may lead up to its answer, but not for longer than this."""
+_BEFORE_A_CLAIM = re.compile(r"(?:(?:^|\n+)[ \t]*(?:[-*+•>]|\d{1,3}[.)])?)?[ \t]*\Z")
+
+
+class Opening(Enum):
+    """How a reply begins."""
+
+    ANSWERS = auto()
+    """Its claims are supported, up to one that answers the question."""
+    FAILS = auto()
+    """A claim without support comes before any answer."""
+    MISSES = auto()
+    """Its claims are supported, and none of them answers."""
+    DECLINES = auto()
+    """It says that it cannot answer, and gives no answer."""
+    EMPTY = auto()
+    """It claims nothing."""
+
+
+class Review:
+    """Its methods run the verifier."""
+
+    def __init__(self, grounding: Grounding, parsed: ParsedPrompt) -> None:
+        self._grounding = grounding
+        self._parsed = parsed
+        self._judged: list[Judged] = []
+        self._judged_until = 0
+        self._answer_follows = False
+        """After a lead-in such as "To sign up, follow these steps:"."""
+        self.opening: Opening | None = None
+        """None until enough of the reply has been read."""
+        self.answer: Claim | None = None
+        """The claim that answers the question."""
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [judged.claim for judged in self._judged if judged.claim]
+
+    @property
+    def faults(self) -> list[Claim]:
+        return [claim for claim in self.claims if claim.status is not ClaimStatus.SUPPORTED]
+
+    def waiting(self, text: str, *, whole: bool) -> list[Statement]:
+        """The statements that are finished and not yet judged. This alone runs no model."""
+        if self._parsed.structured and (statement := as_one_statement(text)):
+            statements = [statement] if whole else []
+        else:
+            statements = split_statements(text, whole=whole)
+        return [own for own in statements if own.end > self._judged_until and not own.is_a_label]
+
+    def read_opening(self, text: str, *, whole: bool) -> None:
+        """Judge statements one by one, until `opening` is known or the text runs out."""
+        asks = self._parsed.kind != "summary"
+        for statement in self.waiting(text, whole=whole):
+            [judged] = self._judge([statement], text, opens=asks)
+            if self.faults:
+                self.opening = Opening.FAILS
+            elif judged.answers and statement.is_lead_in:
+                self._answer_follows = True
+            elif judged.claim and (judged.answers or self._answer_follows or not asks):
+                self.opening, self.answer = Opening.ANSWERS, judged.claim
+            elif len(self.claims) >= _MOST_OPENING_CLAIMS:
+                self.opening = self._without_an_answer()
+            if self.opening:
+                return
+        if whole:
+            self.opening = self._without_an_answer()
+
+    def read_rest(self, text: str) -> None:
+        if self.opening is None:
+            self.read_opening(text, whole=True)
+        self._judge(self.waiting(text, whole=True), text, opens=False)
+
+    def conclude(self, finding: Finding) -> Finding:
+        """The finding on the passages, with what the reply adds."""
+        if finding.verdict in (Verdict.CONFLICT, Verdict.DISPUTED, Verdict.UNHELPFUL):
+            return finding
+        if faults := self.faults:
+            is_contradicted = any(own.status is ClaimStatus.CONTRADICTED for own in faults)
+            verb = "contradict" if is_contradicted else "do not support"
+            which = "the reply's answer" if self.opening is Opening.FAILS else "part of the reply"
+            return replace(
+                finding, verdict=Verdict.UNSUPPORTED, reason=f"the passages {verb} {which}"
+            )
+        if self.opening is Opening.ANSWERS or finding.context_has_no_answer:
+            return finding
+        if self.opening is Opening.DECLINES:
+            return replace(finding, verdict=Verdict.UNANSWERABLE, reason="the reply declines")
+        reason = "the reply does not answer the question"
+        return replace(finding, verdict=Verdict.UNSUPPORTED, reason=reason)
+
+    def _judge(self, statements: list[Statement], text: str, *, opens: bool) -> list[Judged]:
+        judged = self._grounding.judge(statements, text, opens=opens)
+        self._judged += judged
+        self._judged_until = max([self._judged_until, *(own.end for own in statements)])
+        return judged
+
+    def _without_an_answer(self) -> Opening:
+        if any(judged.is_refusal for judged in self._judged):
+            return Opening.DECLINES
+        return Opening.MISSES if self.claims else Opening.EMPTY
+
+
+def without_faults(text: str, claims: Sequence[Claim]) -> tuple[str, tuple[Claim, ...]]:
+    """The text less its claims without support, and the other claims at their new places."""
+    kept, moved, position = "", [], 0
+    for claim in claims:
+        between = text[position : claim.start]
+        position = claim.end
+        if claim.status is ClaimStatus.SUPPORTED:
+            start = len(kept) + len(between)
+            moved.append(replace(claim, start=start, end=start + len(claim.text)))
+            kept += between + claim.text
+        elif text[position : position + 1] in ("", "\n") or "\n" not in between:
+            kept += _BEFORE_A_CLAIM.sub("", between)  # its space, or its line's mark, goes with it
+        else:
+            kept += between.rstrip(" ")  # the next sentence takes its place on the line
+    return kept + text[position:], tuple(moved)

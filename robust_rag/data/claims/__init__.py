@@ -1,0 +1,1 @@
+"""Labelled claims and questions, on which the verifier is trained and measured."""

@@ -1,0 +1,1 @@
+"""Check a log of replies, and show answers as HTML."""

@@ -1,0 +1,1 @@
+"""Train the verifier: LoRA on an entailment model, and then the heads that calibrate it."""

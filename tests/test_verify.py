@@ -1,0 +1,226 @@
+"""The verify step, in `RobustLLM` and in `Checker`, on a scripted generator and verifier."""
+
+import asyncio
+import pickle
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scripted import ScriptedGenerator
+from test_llm import FALSE, IRRELEVANT, QUESTION, TRUE, UNKNOWN
+
+from robust_rag import Checker, Notices, Passage, RobustLLM
+from robust_rag.errors import InputError
+from robust_rag.generators import Purpose
+
+HOW = "How do I renew my badge?"
+STEPS = "Badges\nVisit the front desk to renew a badge. Bring a photo. The desk opens at nine."
+GOOD = "Visit the front desk. Bring a photo with you."
+PADDED = "Visit the front desk. Pay an invented fee. Bring a photo with you."
+
+
+def writing(reply, **options):
+    generator = ScriptedGenerator()
+    write = generator.write
+    generator.write = lambda prompt: reply if prompt.purpose is Purpose.REPLY else write(prompt)
+    return RobustLLM(generator, **options)
+
+
+def cited(answer, claim):
+    return [answer.passages[own.passage].text[own.start : own.end] for own in claim.citations]
+
+
+def test_each_claim_cites_the_sentence_that_supports_it():
+    answer = writing(f"Hello there! {GOOD}").answer(HOW, ["Lunch is at noon.", STEPS])
+    assert answer.verdict == "accepted"
+    assert [(claim.text, cited(answer, claim)) for claim in answer.claims] == [
+        ("Visit the front desk.", ["Visit the front desk to renew a badge."]),
+        ("Bring a photo with you.", ["Bring a photo."]),
+    ]
+    assert [passage.stance for passage in answer.passages] == ["irrelevant", "supports"]
+
+
+def test_a_later_claim_without_support_is_named_at_the_end():
+    answer = writing(PADDED).answer(HOW, STEPS)
+    assert answer.verdict == "unsupported"
+    assert answer.text == f'{PADDED}\n\nNote: the documents do not support: "Pay an invented fee."'
+    assert [claim.status for claim in answer.claims] == ["supported", "unsupported", "supported"]
+
+
+def test_a_first_claim_without_support_is_never_shown():
+    llm = writing(f"Send an invented form. {GOOD}")
+    text = "".join(chunk.text for chunk in llm.stream(HOW, context=STEPS))
+    answer = llm.answer(HOW, STEPS)
+    assert text == answer.text == 'The documents say: "Visit the front desk to renew a badge."'
+    assert answer.verdict == "unsupported"
+    assert cited(answer, answer.claims[0]) == ["Visit the front desk to renew a badge."]
+
+
+def test_the_rest_streams_once_the_first_claim_is_verified():
+    reply = "Visit the front desk. " + "Bring a photo with you. " * 20
+    generator = writing(reply).settings.model
+    stream = generator.stream
+
+    async def slowly(prompt):
+        async for piece in stream(prompt):
+            await asyncio.sleep(0.001)
+            yield piece
+
+    generator.stream = slowly
+    first, *rest = (chunk.text for chunk in RobustLLM(generator).stream(HOW, context=STEPS))
+    assert first.startswith("Visit the front desk.") and first + "".join(rest) == reply
+    assert len(rest) > 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "kept"),
+    [
+        (PADDED, GOOD),
+        (
+            "1. Visit the front desk.\n2. Pay an invented fee.\n3. Go.",
+            "1. Visit the front desk.\n3. Go.",
+        ),
+        ("Visit the front desk.\n\nAn invented fee is due. Go.", "Visit the front desk.\n\n Go."),
+    ],
+)
+def test_without_memory_claims_without_support_are_left_out(reply, kept):
+    llm = writing(reply, use_memory=False)
+    answer = llm.answer(HOW, STEPS)
+    assert (answer.verdict, answer.text) == ("unsupported", kept)
+    assert "".join(chunk.text for chunk in llm.stream(HOW, context=STEPS)) == kept
+    assert all(kept[claim.start : claim.end] == claim.text for claim in answer.claims)
+
+
+def test_a_supported_reply_is_never_replaced_by_a_refusal():
+    passage = "Bourges was the seat of a duke."
+    answer = writing("As an aside, a duke lived there.").answer(f"Why? {UNKNOWN}", passage)
+    assert answer.verdict == "unanswerable"
+    assert answer.text.startswith("As an aside, a duke lived there.\n\nNote: the documents do not")
+
+
+@pytest.mark.parametrize("reply", ["Hello there!", "What do you mean?", "I do not know.", ""])
+def test_a_reply_that_claims_nothing_gives_way_to_the_passage(reply):
+    answer = writing(reply).answer(HOW, STEPS)
+    assert answer.verdict == "unsupported" and "front desk" in answer.text
+
+
+def test_a_reply_beside_the_point_is_kept_and_not_accepted():
+    answer = writing("As an aside, the desk opens at nine.").answer(HOW, STEPS)
+    assert answer.verdict == "unsupported"
+    assert answer.text.endswith('the documents say: "Visit the front desk to renew a badge."')
+
+
+@pytest.mark.parametrize(("reply", "status"), [("Yes.", "supported"), ("No.", "unsupported")])
+def test_a_bare_yes_or_no_is_the_claim_that_the_question_makes(reply, status):
+    [claim] = Checker().check("Is Paris the capital of France?", TRUE, reply).claims
+    assert (claim.text, claim.status) == (reply, status)
+
+
+def test_a_follow_up_is_verified_with_the_question_before_it():
+    turns = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": "Secret."}]
+    turns.append({"role": "user", "content": "Are you sure?"})
+    checker = Checker()
+    assert checker.check(turns, TRUE, "It is Paris.").verdict == "accepted"
+    assert checker.check(turns, TRUE, "It is Lyon.").verdict == "unsupported"
+
+
+def test_notices_come_in_the_replys_language_unless_the_user_wrote_them():
+    question, passage = (
+        "Wie verlängere ich meinen Ausweis?",
+        "Der Ausweis wird am Empfang verlängert.",
+    )
+    reply = "Gehen Sie bitte zum Empfang. Dort zahlen Sie eine invented Gebühr."
+    assert "\n\nHinweis: Die Dokumente belegen" in writing(reply).answer(question, passage).text
+    assert writing(reply).answer(question, []).text.startswith("Das kann ich nicht beantworten")
+    own = writing(reply, notices=Notices(unsupported="[{claims}]")).answer(question, passage)
+    assert own.text.endswith('["Dort zahlen Sie eine invented Gebühr."]')
+
+
+def test_an_unsupported_claim_does_not_become_a_document_in_the_next_refine_step():
+    llm = writing(PADDED)
+    first = llm.answer(HOW, STEPS)
+    prompt = f"Query: {HOW}\nNew context:\n{STEPS}\nExisting answer: {first.text}\nRefine it."
+    second = llm.chat(prompt, question=HOW, context=STEPS, existing_answer=first.text)
+    assert second.verdict == "unsupported"
+    assert f"Existing answer: {GOOD}\n" in llm.settings.model.prompts[-1]
+
+
+@pytest.mark.parametrize(
+    ("passages", "reply", "alone", "with_memory"),
+    [
+        ([TRUE], "It is Paris.", "accepted", "accepted"),
+        ([TRUE], "It is Lyon.", "unsupported", "unsupported"),
+        ([TRUE], '{"city": "Lyon"}', "unsupported", "unsupported"),
+        ([TRUE], '{"city": "Paris", "confidence": 0.9}', "accepted", "accepted"),
+        ([FALSE], "It is Marseille.", "accepted", "conflict"),
+        ([TRUE, FALSE], "It is Paris.", "disputed", "disputed"),
+        ([IRRELEVANT], "It is Paris.", "unsupported", "unhelpful"),
+        ([IRRELEVANT], "I do not know.", "unanswerable", "unhelpful"),
+        ([], "It is Paris.", "unsupported", "unhelpful"),
+    ],
+)
+def test_the_checker_judges_a_reply_and_leaves_its_text(
+    scripted_llm, passages, reply, alone, with_memory
+):
+    for checker, verdict in ((Checker(), alone), (Checker(scripted_llm()), with_memory)):
+        answer = checker.check(QUESTION, passages, reply)
+        assert (answer.verdict, answer.text) == (verdict, reply)
+        assert checker.check_batch([(QUESTION, passages, reply)]) == [answer]
+        assert asyncio.run(checker.acheck(QUESTION, passages, reply)) == answer
+
+
+def test_answers_that_can_both_hold_are_no_dispute(scripted_llm):
+    passages = ["Onhava is the capital of Zembla.", "Kobalt is the capital of Zembla, also big."]
+    passages[0] += " It is also old."
+    assert scripted_llm().answer(UNKNOWN, passages).verdict == "accepted"
+
+
+@pytest.mark.parametrize(
+    ("question", "reply"),
+    [
+        ("Who founded Halden Labs?", "Greta Simms founded it."),
+        ("Who founded the company?", "Greta Simms founded Halden Labs."),
+    ],
+)
+def test_a_look_alike_name_is_not_accepted(question, reply):
+    passage = Passage("Holden Labs was founded by Greta Simms.")
+    assert Checker().check(question, passage, reply).verdict != "accepted"
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        ((QUESTION, TRUE, None), "The reply is None"),
+        ((QUESTION, None, "Paris."), "passages are None"),
+        (("", TRUE, "Paris."), "empty"),
+        ((QUESTION, [1], "Paris."), "Passage 1"),
+        ((QUESTION, TRUE, "x" * 100_001), "limit"),
+        ((QUESTION, TRUE), "triple"),
+    ],
+)
+def test_bad_input_is_named_with_its_place_in_the_batch(case, cause):
+    with pytest.raises(InputError, match=f"Item 2 of the batch.*{cause}"):
+        Checker().check_batch([(QUESTION, TRUE, "Paris."), case])
+
+
+def test_a_checker_pickles_without_its_models():
+    copy = pickle.loads(pickle.dumps(Checker(dtype="float32").load()))
+    assert copy.check(QUESTION, TRUE, "It is Paris.").verdict == "accepted"
+
+
+PIECES = ["Go to the desk.", "An invented fee.", "Hello!", "Yes, ", "- ", "1. ", "| a | b |", "```"]
+TEXTS = st.lists(st.sampled_from([*PIECES, "\n", " ", "Dr. X", "?", "é\ud800"]), max_size=14)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(TEXTS.map("".join), TEXTS.map("".join), st.booleans())
+def test_for_any_reply_a_stream_joins_and_only_supported_text_is_accepted(reply, more, use_memory):
+    llm = writing(reply, use_memory=use_memory)
+    *pieces, last = llm.stream(HOW, context=[STEPS, more])
+    answer = last.answer
+    assert "".join(chunk.text for chunk in pieces) == answer.text
+    assert all(answer.text[claim.start : claim.end] == claim.text for claim in answer.claims)
+    assert all(text.strip() for claim in answer.claims for text in cited(answer, claim))
+    if answer.verdict == "accepted":
+        assert {claim.status for claim in answer.claims} == {"supported"}
+        assert "invented" not in answer.text
