@@ -26,7 +26,7 @@ from robust_rag.progress import track
 from robust_rag.prompts import read
 
 BOOLQ_QUESTIONS = 400
-CLAPNQ_QUESTIONS = 120
+CLAPNQ_QUESTIONS = 100
 """Of each kind, for the rows that need a language model."""
 
 Case = tuple[str, Sequence[str], str]
@@ -49,8 +49,17 @@ def checked(_: Journal) -> None:
         "the handbook set": (own.question for own in handbook.load_questions()),
     }
     for name, questions in asked.items():
-        readings = (read(Request(question, ["A passage."])) for question in questions)
+        given = list(questions)
+        readings = (read(Request(question, ["A passage."])) for question in given)
         show(f"Questions checked in {name}", [not own.unchecked for own in readings])
+        readings = (read(Request(in_a_prompt(question))) for question in given)
+        show("  found in a prompt's text", [not own.unchecked for own in readings])
+
+
+def in_a_prompt(question: Any) -> list[dict[str, str]]:
+    *earlier, last = [{"content": question}] if isinstance(question, str) else question
+    content = f"Context:\nA passage.\n\nQuestion: {last['content']}"
+    return [*earlier, {"role": "user", "content": content}]
 
 
 def ragtruth(journal: Journal) -> None:

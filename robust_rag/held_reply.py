@@ -1,6 +1,7 @@
 """A reply that the model is writing, held back until its opening has been verified."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -9,6 +10,8 @@ from robust_rag.check.review import Review
 from robust_rag.generators import Completion, Prompt, Session
 
 Emit = Callable[[str], None]
+
+_MAY_END_A_SENTENCE = re.compile(r"[\s。！]")
 
 
 class HeldReply:
@@ -66,7 +69,8 @@ class HeldReply:
             self._emit(piece)
         else:
             self._held += piece
-            self._changed.set()
+            if _MAY_END_A_SENTENCE.search(self._held[-len(piece) - 1 :]):
+                self._changed.set()
 
 
 def _begun(text: str) -> str:

@@ -153,6 +153,8 @@ class Pipeline:
             await held.verify_opening(review)
         if review.answer:
             own = screening.after_all(own, review.answer)
+        elif review.faults:
+            own = screening.after_a_fault(own, review.faults[0])
         finding = self._over_all_chunks(own, " ".join(claim.text for claim in review.claims))
         outcome = await self._verified(held, review, finding, screening)
 
@@ -289,7 +291,8 @@ class Pipeline:
                 held.abandon()
             if outcome := await self._replacement(finding):
                 return outcome
-        leaves_out = not (self._settings.use_memory or self.parsed.structured)
+        may_edit = self._settings.notices is not None and not self.parsed.structured
+        leaves_out = may_edit and not self._settings.use_memory
         verification = Verification(
             review,
             screening.grounding,
@@ -299,6 +302,9 @@ class Pipeline:
             leaves_out,
         )
         outcome = await verification.outcome(held, finding)
+        if outcome.finding.verdict is Verdict.ACCEPTED and self._rests_on_unchecked_text(outcome):
+            reason = "part of the reply rests on an existing answer that was not checked"
+            return replace(outcome, finding=Finding(Verdict.UNCHECKED, reason))
         return await self._with_short_answer(outcome, review, screening.grounding)
 
     async def _with_short_answer(
@@ -371,6 +377,11 @@ class Pipeline:
         texts = [earlier.from_documents for earlier in self._earlier if earlier.from_documents]
         return grounding.with_passages(texts) if texts else grounding
 
+    def _rests_on_unchecked_text(self, outcome: Outcome) -> bool:
+        cited = (own.passage for claim in outcome.claims for own in claim.citations[:1])
+        is_unchecked = any(own.finding.verdict is Verdict.UNCHECKED for own in self._earlier)
+        return is_unchecked and any(passage >= len(self.parsed.passages) for passage in cited)
+
     def _repeat(self, earlier: Earlier) -> Answer:
         """An earlier answer again, since this prompt adds nothing."""
         self._emit(text := self.parsed.existing_answer or earlier.text)
@@ -384,7 +395,9 @@ class Pipeline:
         """A framework may hand the text back to us, and our own words must be known again."""
         if self._chain is None:
             return
-        if outcome.label or outcome.notice or outcome.reply not in self._session.completions:
+        is_rewritten = outcome.reply not in self._session.completions
+        has_faults = outcome.finding.verdict is Verdict.UNSUPPORTED
+        if outcome.label or outcome.notice or is_rewritten or has_faults:
             earlier = Earlier(
                 outcome.text,
                 outcome.finding,

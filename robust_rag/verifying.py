@@ -37,7 +37,9 @@ class Verification:
 
     async def outcome(self, reply: HeldReply, finding: Finding) -> Outcome:
         if self.review.opening is not Opening.ANSWERS and not finding.context_has_no_answer:
-            if quote := await self.compute(partial(best_quote, self.grounding)):
+            if quote := await self.compute(
+                partial(best_quote, self.grounding, finding.context_answer)
+            ):
                 finding = replace(finding, quote=quote.text)
             if quote and self.wording.fill("quoted", finding) and self._gives_way(finding):
                 reply.abandon()
@@ -87,7 +89,10 @@ class Verification:
         if len(reply.text.split()) >= _WORDS_THAT_SHOW_A_LANGUAGE:
             wording = wording.in_language(language_of(reply.text))
         if finding.context_has_no_answer:
-            notice = "" if review.faults else wording.paragraph(finding, "unanswered")
+            finding = replace(finding, claims=_named(claims))
+            notice = wording.after_reply(finding) + wording.paragraph(finding, "unanswered")
+            if review.opening is Opening.FAILS:  # it is shown because the user wants no refusal
+                notice = ""
             return Outcome(finding, reply, notice=notice, claims=claims)
 
         has_both_answers = finding.verdict is not Verdict.ACCEPTED
@@ -97,7 +102,7 @@ class Verification:
         concluded = replace(review.conclude(finding), claims=_named(named))
         notice = wording.after_reply(concluded)
         if review.opening is not Opening.ANSWERS and finding.quote and not has_both_answers:
-            notice += wording.paragraph(concluded, "overlooked")
+            notice += wording.overlooked(concluded)
         return Outcome(concluded, reply, notice=notice, from_documents=supported, claims=claims)
 
 

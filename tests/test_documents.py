@@ -25,6 +25,11 @@ def test_a_list_item_comes_with_its_title_and_its_lead_in():
     assert excerpt([passage], "Bring knives.") == "Travel > Bans. You may not bring: Knives."
 
 
+def test_names_with_their_values_are_no_table_and_a_sign_is_no_quotation():
+    units = Documents(["Owner\tAda Lin\nFloor\t4\n> 5 years"]).units
+    assert [unit.text for unit in units] == ["Owner Ada Lin", "Floor 4", "> 5 years"]
+
+
 def test_a_wrapped_line_stays_one_sentence():
     passage = "Staff who have worked here for a full year may\nnot take unpaid leave in June."
     assert excerpt([passage], "unpaid leave") == passage.replace("\n", " ")

@@ -84,6 +84,12 @@ def test_a_task_over_too_many_nodes_reads_them_all(llm, task):
     assert set(stances(response).values()) == {None}
 
 
+def test_a_citation_names_its_node_though_an_empty_one_was_not_asked(llm):
+    report = engine(nodes("", ONE)).query(QUESTION).metadata["robust_rag"]
+    [citation] = report["claims"][0]["citations"]
+    assert report["passages"][citation["passage"]]["text"][: citation["end"]] == ONE
+
+
 def test_a_fact_in_a_nodes_metadata_counts_and_its_path_does_not(llm):
     node = TextNode(text="A map.", metadata={"caption": ONE, "file_path": f"/{OTHER}"})
     report = engine([node]).query(QUESTION).metadata["robust_rag"]

@@ -87,7 +87,7 @@ def test_structured_output_over_context_keeps_the_verdict(tiny_llm):
     model = RobustLLM(core=tiny_llm(max_tokens=200)).with_structured_output(Stop, include_raw=True)
     result = model.invoke(f"Context: {TRUE}\nQuestion: {QUESTION}")
     assert isinstance(result["parsed"], Stop) and result["parsing_error"] is None
-    assert result["raw"].response_metadata["robust_rag"]["verdict"] == "unsupported"  # it is random
+    assert result["raw"].response_metadata["robust_rag"]["verdict"] == "accepted"
 
 
 def test_closing_a_schema_keeps_what_it_allows_outright():
@@ -205,7 +205,7 @@ def test_an_agents_response_format_is_its_checked_reply(tiny_llm):
     agent = create_agent(RobustLLM(core=tiny_llm(max_tokens=200)), response_format=Stop)
     state = agent.invoke({"messages": [f"Context: {TRUE}\nQuestion: {QUESTION}"]})
     assert isinstance(state["structured_response"], Stop)
-    assert state["messages"][-1].response_metadata["robust_rag"]["verdict"] == "unsupported"
+    assert state["messages"][-1].response_metadata["robust_rag"]["verdict"] == "accepted"
 
 
 @pytest.mark.real_model

@@ -209,13 +209,18 @@ def test_an_empty_retrieval_gives_no_invented_answer(
     assert llm.chat(f"Context:\n\n\nQuestion: {question}").verdict == verdict
 
 
-@pytest.mark.parametrize("settings", [{"false_alarm_rate": 0}, {"on_conflict": "context"}])
-def test_a_newer_fact_is_shown_even_where_no_conflict_is(scripted_llm, settings):
-    answer = scripted_llm(**settings).answer(
-        QUESTION, "Lyon has become the capital of France, not Paris."
-    )
-    assert answer.text == 'The documents say: "Lyon has become the capital of France, not Paris."'
-    assert answer.context_answer == "Lyon"
+NEWER = "Lyon has become the capital of France, not Paris."
+
+
+def test_a_reply_from_firm_memory_is_a_conflict_at_any_rate_of_false_alarms(scripted_llm):
+    answer = scripted_llm(false_alarm_rate=0).answer(QUESTION, NEWER)
+    assert (answer.verdict, answer.context_answer) == ("conflict", "Lyon")
+    assert answer.text.startswith('It is Paris.\n\nNote: the documents say "Lyon"')
+
+
+def test_a_newer_fact_is_shown_even_where_no_conflict_is(scripted_llm):
+    answer = scripted_llm(on_conflict="context").answer(QUESTION, NEWER)
+    assert (answer.text, answer.context_answer) == (f'The documents say: "{NEWER}"', "Lyon")
 
 
 def test_an_answer_that_stands_in_the_question_is_not_refused(scripted_llm):

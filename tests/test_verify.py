@@ -91,6 +91,40 @@ def test_without_memory_claims_without_support_are_left_out(reply, kept):
     assert all(kept[claim.start : claim.end] == claim.text for claim in answer.claims)
 
 
+@pytest.mark.parametrize(
+    "more",
+    [
+        "**Pay $500:**\nBring a photo with you.",
+        "## The fee is $500",
+        "Did you know that $500 is due?",
+        "| Fee | $500 |\n|---|---|",
+        "Bring [a photo](https://made-up.example/pay).",
+    ],
+)
+def test_a_value_or_a_link_outside_the_claims_is_not_accepted(more):
+    assert Checker().check(HOW, STEPS, f"Visit the front desk.\n{more}").verdict == "unsupported"
+
+
+def test_a_full_stop_inside_brackets_does_not_split_a_streamed_claim():
+    reply = "Visit the front desk (it is open. Bring a photo with you too) today. Go there now."
+    *_, last = writing(reply, use_memory=False).stream(HOW, context=STEPS)
+    assert last.answer.text == reply
+    assert last.answer.claims == writing(reply).answer(HOW, STEPS).claims
+
+
+def test_with_no_notices_the_text_is_the_models_even_without_memory():
+    answer = writing(PADDED, use_memory=False, notices=None).answer(HOW, STEPS)
+    assert (answer.verdict, answer.text) == ("unsupported", PADDED)
+
+
+def test_an_existing_answer_that_nobody_checked_is_no_evidence():
+    existing = "Pay the zebra fee in cash."
+    prompt = f"Query: {HOW}\nNew context:\n{STEPS}\nExisting answer: {existing}\nRefine it."
+    llm = writing(f"Visit the front desk. {existing}")
+    answer = llm.chat(prompt, question=HOW, context=STEPS, existing_answer=existing)
+    assert answer.verdict == "unchecked"
+
+
 def test_a_supported_reply_is_never_replaced_by_a_refusal():
     passage = "Bourges was the seat of a duke."
     answer = writing("As an aside, a duke lived there.").answer(f"Why? {UNKNOWN}", passage)
@@ -151,7 +185,9 @@ def test_an_unsupported_claim_does_not_become_a_document_in_the_next_refine_step
         ([TRUE], "It is Paris.", "accepted", "accepted"),
         ([TRUE], "It is Lyon.", "unsupported", "unsupported"),
         ([TRUE], '{"city": "Lyon"}', "unsupported", "unsupported"),
-        ([TRUE], '{"city": "Paris", "confidence": 0.9}', "accepted", "accepted"),
+        ([TRUE], '{"city": "Paris", "note": null}', "accepted", "accepted"),
+        ([TRUE], '{"city": "Paris", "invented": 500}', "unsupported", "unsupported"),
+        ([TRUE], "{}", "unsupported", "unsupported"),
         ([FALSE], "It is Marseille.", "accepted", "conflict"),
         ([TRUE, FALSE], "It is Paris.", "disputed", "disputed"),
         ([IRRELEVANT], "It is Paris.", "unsupported", "unhelpful"),
@@ -179,10 +215,11 @@ def test_answers_that_can_both_hold_are_no_dispute(scripted_llm):
     ("question", "reply"),
     [
         ("Who founded Halden Labs?", "Greta Simms founded it."),
+        ("Who founded the company?", "Marta Quill founded it."),
         ("Who founded the company?", "Greta Simms founded Halden Labs."),
     ],
 )
-def test_a_look_alike_name_is_not_accepted(question, reply):
+def test_a_look_alike_or_absent_name_is_not_accepted(question, reply):
     passage = Passage("Holden Labs was founded by Greta Simms.")
     assert Checker().check(question, passage, reply).verdict != "accepted"
 

@@ -10,6 +10,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from robust_rag.check.markup import Line, plain, read_lines
 from robust_rag.prompts.language import language_of
@@ -18,6 +19,8 @@ from robust_rag.sentences import split_sentences
 WINDOW_CHARACTERS = 700
 _STEM_LETTERS = 5
 _MOST_MATCHES = 4
+_UNITS_FOR_A_WORD = 300
+"""A word that more units have says little, and following it everywhere would take too long."""
 _HEADING_SHARE = 0.5
 """What a word counts for in a sentence's heading, against one in the sentence itself."""
 _MATCHED_SHARE = 0.2
@@ -49,11 +52,11 @@ class Documents:
         self.languages = [language_of(passage) for passage in passages]
         for index, passage in enumerate(passages):
             self._add(index, passage, self.languages[index])
-        self._units_with: dict[str, set[int]] = defaultdict(set)
+        self._units_with: dict[str, list[int]] = defaultdict(list)
         self._units_under: dict[int, list[int]] = defaultdict(list)
         for index, unit in enumerate(self.units):
             for term in terms(unit.text):
-                self._units_with[term].add(index)
+                self._units_with[term].append(index)
             for heading in unit.headings:
                 self._units_under[heading].append(index)
 
@@ -124,9 +127,11 @@ class Documents:
         return math.log(1 + len(self.units) / len(self._units_with[term]))
 
     def _shares(self, term: str) -> dict[int, float]:
-        own = self._units_with[term]
+        own = self._units_with[term][:_UNITS_FOR_A_WORD]
         under = (unit for heading in own for unit in self.under(heading))
-        return dict.fromkeys(under, _HEADING_SHARE) | dict.fromkeys(own, 1.0)
+        return dict.fromkeys(islice(under, _UNITS_FOR_A_WORD), _HEADING_SHARE) | dict.fromkeys(
+            own, 1.0
+        )
 
     def _add(self, passage: int, text: str, language: str) -> None:
         title: tuple[int, ...] = ()

@@ -1,5 +1,6 @@
 """One question over its passages: whether they answer it, and whether they support a statement."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ from robust_rag.check.documents import Documents, terms
 from robust_rag.check.entailment import Entailment, HeadName, Pair, Verifier, Verifiers
 from robust_rag.check.evidence import Features
 from robust_rag.check.features import clipped, sigmoid
+from robust_rag.check.markup import link_targets
 from robust_rag.check.statements import Statement
 from robust_rag.check.values import confused_names, unsupported_values
 from robust_rag.prompts.language import ENGLISH, language_of
@@ -23,6 +25,7 @@ _OPENING_EXCERPT = 1000
 _LATER_EXCERPT = 750
 _QUESTION_CHARACTERS = 400
 _MOST_WINDOWS = 24
+_NAMED_SUBJECT = re.compile(r"(?:The )?+([A-Z]\w+(?: (?:[a-z]{2,3} )?[A-Z]\w+){1,4}) [a-z]")
 _CHATTER_WORDS = 20
 _MAY_BE_A_REFUSAL = 3.0  # a logit of being a claim
 _NEAR_BEST = 3.0
@@ -165,6 +168,9 @@ class Grounding:
     def judge(self, statements: Sequence[Statement], reply: str, *, opens: bool) -> list[Judged]:
         return [self._judged(reading, reply) for reading in self.read(statements, opens=opens)]
 
+    def has_new_values(self, text: str) -> bool:
+        return bool(unsupported_values(text, self._everything))
+
     def contradiction(self, one: str, other: str) -> float:
         """The logit that two sentences contradict each other, whichever is read first."""
         both_ways = self._verifier.entail([Pair(one, other), Pair(other, one)])
@@ -188,9 +194,13 @@ class Grounding:
     ) -> Reading:
         own = terms(statement.text)
         new = {term for term in own - terms(self.question) if not self.documents.has(term)}
+        # A translation has new words whatever it says.
+        is_translated = language_of(statement.text) not in self.documents.languages
+        new = set() if is_translated else new
         features: Features = {
+            "is_translated": is_translated,
             "support": clipped(entailment.support, 8),
-            "new_values": bool(unsupported_values(statement.text, self._everything)),
+            "new_values": self.has_new_values(statement.text),
             "new_words": log1p(len(new)),
             "new_word_share": len(new) / max(len(own), 1),
         }
@@ -203,7 +213,10 @@ class Grounding:
 
     def _judged(self, reading: Reading, reply: str) -> Judged:
         statement, score = reading.statement, self._score(reading)
-        if no_claim := _without_a_claim(reading, score):
+        links = link_targets(reply[statement.start : statement.end])
+        if any(target not in self._context for target in links):
+            score = 0.0
+        elif no_claim := _without_a_claim(reading, score):
             return no_claim
         if score >= SUPPORTED:
             status = ClaimStatus.SUPPORTED
@@ -218,6 +231,11 @@ class Grounding:
 
     def _score(self, reading: Reading) -> float:
         if not self.documents.units or confused_names(reading.statement.text, self._context):
+            return 0.0
+        subject = _NAMED_SUBJECT.match(reading.statement.text)
+        in_english = {language_of(reading.statement.text), *self.documents.languages} == {ENGLISH}
+        named = terms(subject[1]) if subject and in_english else set()
+        if named and not any(map(self.documents.has, named)):  # the encoder can overlook this
             return 0.0
         if reading.head != "later" and self._is_about_another_name:
             return 0.0

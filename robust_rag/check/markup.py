@@ -13,9 +13,9 @@ Kind = Literal["prose", "heading", "item", "row", "code"]
 _LINE = re.compile(r"\S[^\r\n]*")
 _FENCE = re.compile(r"(?:`{3,}|~{3,}) ?[\w+#-]{0,20}")
 _HEADING = re.compile(r"#{1,6} +")
-_ITEM = re.compile(r"(?:(?:[-*+•>]|\d{1,3}[.)]) +)+")
+_ITEM = re.compile(r"(?:(?:[-*+•]|>(?! +\d)|\d{1,3}[.)]) +)+")
 _RULE = re.compile(r"[-=|:*_+ \t]+")
-_LINK = re.compile(r"!?\[([^\[\]]{0,300}+)\]\([^()]{0,2000}+\)")
+_LINK = re.compile(r"!?\[([^\[\]]{0,300}+)\]\(([^()]{0,2000}+)\)")
 _DECORATION = re.compile(r"\*\*|__|`+|</?(?:br|p|div|span|b|i|em|strong|li|ul|ol)\b[^<>]{0,200}+>")
 
 
@@ -66,6 +66,10 @@ def plain(text: str) -> str:
     return " ".join(_DECORATION.sub("", _LINK.sub(r"\1", text)).split())
 
 
+def link_targets(text: str) -> list[str]:
+    return [link[2] for link in _LINK.finditer(text)]
+
+
 def _cells(line: str) -> list[str]:
     cells = line.strip("|").split("|") if "|" in line else line.split("\t")
     return [cell.strip() for cell in cells]
@@ -77,4 +81,5 @@ def _is_header(line: str, following: str) -> bool:
         return False
     if "|" in line:
         return bool(_RULE.fullmatch(following))
-    return not any(map(str.isdigit, line)) and any(map(str.isdigit, following))
+    is_wide = len(_cells(line)) > 2  # two columns are more often names and their values
+    return is_wide and not any(map(str.isdigit, line)) and any(map(str.isdigit, following))

@@ -8,6 +8,7 @@ from robust_rag.check.grounding import Grounding
 from robust_rag.check.statements import Statement
 
 _CANDIDATES = 3
+_HEAD_START = 1.0  # a logit
 _LIST_CHARACTERS = 600
 
 
@@ -17,14 +18,23 @@ class Quote:
     citation: Citation
 
 
-def best_quote(grounding: Grounding) -> Quote | None:
-    """Of the most relevant sentences, the one that best answers. It runs the verifier."""
+def best_quote(grounding: Grounding, extracted: str | None = None) -> Quote | None:
+    """Of the most relevant sentences, the one that best answers. It runs the verifier.
+
+    A sentence that holds the answer extractor's answer has a head start.
+    """
     documents = grounding.documents
     units = [unit for _, unit in grounding.ranked_sentences[:_CANDIDATES]]
+    ranked = (unit for _, unit in grounding.ranked_sentences)
+    likely = [unit for unit in ranked if extracted and extracted in documents.units[unit].text][:1]
+    units = list(dict.fromkeys([*units, *likely]))
     if len(units) > 1:
         statements = [Statement.of(documents.units[unit].text) for unit in units]
         readings = zip(units, grounding.read(statements, opens=True), strict=True)
-        units = [max(readings, key=lambda pair: pair[1].entailment.answers)[0]]
+        logits = {
+            unit: own.entailment.answers + _HEAD_START * (unit in likely) for unit, own in readings
+        }
+        units = [max(logits, key=logits.__getitem__)]
     if not units:
         return None
     shown = [documents.units[unit] for unit in _with_its_list(documents, units[0])]

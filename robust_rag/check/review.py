@@ -13,6 +13,9 @@ from robust_rag.prompts import ParsedPrompt
 
 _MOST_OPENING_CLAIMS = 5
 """A reply may lead up to its answer, but not for longer than this."""
+_LINE = re.compile(r"[^\W\d][^\n]*")
+"""From a line's first letter, so that a list's numbers are no values."""
+_MARK_CHARACTERS = 40
 _BEFORE_A_CLAIM = re.compile(r"(?:(?:^|\n+)[ \t]*(?:[-*+•>]|\d{1,3}[.)])?)?[ \t]*\Z")
 
 
@@ -38,6 +41,7 @@ class Review:
         self._grounding = grounding
         self._parsed = parsed
         self._judged: list[Judged] = []
+        self._statements: list[Statement] = []
         self._judged_until = 0
         self._answer_follows = False
         """After a lead-in such as "To sign up, follow these steps:"."""
@@ -48,7 +52,8 @@ class Review:
 
     @property
     def claims(self) -> list[Claim]:
-        return [judged.claim for judged in self._judged if judged.claim]
+        claims = (judged.claim for judged in self._judged if judged.claim)
+        return sorted(claims, key=lambda claim: claim.start)
 
     @property
     def faults(self) -> list[Claim]:
@@ -56,11 +61,15 @@ class Review:
 
     def waiting(self, text: str, *, whole: bool) -> list[Statement]:
         """The statements that are finished and not yet judged. This alone runs no model."""
-        if self._parsed.structured and (statement := as_one_statement(text)):
-            statements = [statement] if whole else []
-        else:
-            statements = split_statements(text, whole=whole)
-        return [own for own in statements if own.end > self._judged_until and not own.is_a_label]
+        if self._parsed.structured and not whole:
+            return []
+        as_json = as_one_statement(text) if self._parsed.structured else None
+        statements = [as_json] if as_json else split_statements(text, whole=whole)
+        return [
+            replace(own, start=max(own.start, self._judged_until))
+            for own in statements
+            if own.end > self._judged_until and not own.is_a_label(text)
+        ]
 
     def read_opening(self, text: str, *, whole: bool) -> None:
         """Judge statements one by one, until `opening` is known or the text runs out."""
@@ -84,6 +93,7 @@ class Review:
         if self.opening is None:
             self.read_opening(text, whole=True)
         self._judge(self.waiting(text, whole=True), text, opens=False)
+        self._judge_values_outside_statements(text)
 
     def conclude(self, finding: Finding) -> Finding:
         """The finding on the passages, with what the reply adds."""
@@ -106,8 +116,18 @@ class Review:
     def _judge(self, statements: list[Statement], text: str, *, opens: bool) -> list[Judged]:
         judged = self._grounding.judge(statements, text, opens=opens)
         self._judged += judged
+        self._statements += statements
         self._judged_until = max([self._judged_until, *(own.end for own in statements)])
         return judged
+
+    def _judge_values_outside_statements(self, text: str) -> None:
+        """A heading, a label or a question can state an amount too."""
+        edges = [0, *(edge for own in self._statements for edge in (own.start, own.end)), len(text)]
+        for start, end in zip(edges[::2], edges[1::2], strict=True):
+            for line in _LINE.finditer(text, start, end):
+                if self._grounding.has_new_values(line[0]):
+                    claim = Claim(line[0], *line.span(), ClaimStatus.UNSUPPORTED, 0.0)
+                    self._judged.append(Judged(claim))
 
     def _without_an_answer(self) -> Opening:
         if any(judged.is_refusal for judged in self._judged):
@@ -126,7 +146,9 @@ def without_faults(text: str, claims: Sequence[Claim]) -> tuple[str, tuple[Claim
             moved.append(replace(claim, start=start, end=start + len(claim.text)))
             kept += between + claim.text
         elif text[position : position + 1] in ("", "\n") or "\n" not in between:
-            kept += _BEFORE_A_CLAIM.sub("", between)  # its space, or its line's mark, goes with it
+            # The space before it, or its line's mark, goes with it.
+            mark = _BEFORE_A_CLAIM.search(between, max(len(between) - _MARK_CHARACTERS, 0))
+            kept += between[: mark.start()] if mark else between
         else:
             kept += between.rstrip(" ")  # the next sentence takes its place on the line
     return kept + text[position:], tuple(moved)

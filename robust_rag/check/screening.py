@@ -13,6 +13,7 @@ from robust_rag.answer import Claim, Stance, Verdict
 from robust_rag.check import disputes, verdict
 from robust_rag.check.context import Check
 from robust_rag.check.grounding import Grounding
+from robust_rag.check.matching import gives
 from robust_rag.check.quotes import best_quote
 from robust_rag.check.verdict import Finding
 from robust_rag.prompts import ParsedPrompt
@@ -21,7 +22,7 @@ Compute = Callable[[Callable[[], Any]], Awaitable[Any]]
 """Runs an encoder, off the event loop."""
 
 # From which probability the passages are taken to answer, by what the answer extractor has found.
-_ANSWERS_FROM = {None: 0.5, True: 0.15, False: 0.75}
+_ANSWERS_FROM = {None: 0.5, True: 0.15, False: 0.9}
 # Under which probability no reply is worth writing.
 _SURELY_NOT_UNDER = {None: 0.03, True: 0.0, False: 0.2}
 _DOUBTFUL = 0.3
@@ -64,13 +65,15 @@ class Screening:
         return self._probability <= _SURELY_NOT_UNDER[self._extracted]
 
     async def conclude(self) -> Finding:
+        has_memory_instead = False
         if self.check:
             found = await self.check.conclude()
             self._extracted = not found.context_has_no_answer  # memory may have confirmed them
+            has_memory_instead = found.verdict is Verdict.UNHELPFUL
             if found.verdict is Verdict.DISPUTED:
                 confirming = partial(disputes.confirmed, self.grounding, found.sides)
                 self._may_dispute = await self._compute(confirming)
-        answered = self._probability >= _ANSWERS_FROM[self._extracted]
+        answered = self._probability >= _ANSWERS_FROM[self._extracted] and not has_memory_instead
         is_disputed = self._finding(answered=answered).verdict is Verdict.DISPUTED
         if answered and not is_disputed and self._parsed.kind != "summary":
             separate = verdict.separate_passages(self._parsed)
@@ -83,6 +86,16 @@ class Screening:
         needed = _DOUBTFUL if answer.score >= _SURELY_SUPPORTED else _ANSWERS_FROM[None]
         is_mistaken = finding.context_has_no_answer and self._probability >= needed
         return self._finding(answered=True) if is_mistaken else finding
+
+    def after_a_fault(self, finding: Finding, fault: Claim) -> Finding:
+        """A reply that gives firm memory's answer against the passages' shows a conflict."""
+        scores = self.check.scores if self.check else None
+        is_firm = finding.verdict is Verdict.ACCEPTED and finding.memory_reply
+        if not (is_firm and finding.context_answer and scores and scores.memory_differs):
+            return finding
+        if not gives(fault.text, finding.memory_answer, self._parsed.bare_question):
+            return finding
+        return replace(finding, verdict=Verdict.CONFLICT, reason=verdict.CONTRADICTS)
 
     def _finding(self, *, answered: bool) -> Finding:
         if self.check and self.check.scores:

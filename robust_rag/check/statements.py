@@ -13,9 +13,11 @@ from robust_rag.sentences import split_sentences
 
 _ANSWER_WORDS = 4
 _SHORT_ITEM_WORDS = 6
-_ITEM_NUMBER = re.compile(r"\d\.")
+_ITEM_NUMBER = re.compile(r"\d{1,2}\.")
+_NUMBERED_ITEM = re.compile(r"(?m)^ {0,8}\d{1,2}\. ")
 _CITATION_MARK = re.compile(r" ?\[\^?\d{1,3}(?:, ?\d{1,3}){0,9}\]")
-_GOES_ON = re.compile(r"[ \t]*+\n|\s++\S++\s")
+_GOES_ON = re.compile(r"[ \t]*+\n|\s++\S++\s|(?<=[。！])\w")
+_BRACKETS = ("()", "[]", "“”", "«»")
 _YES = ("yes", "ja", "sí", "si", "oui")
 _NO = ("no", "nein", "non")
 _YES_OR_NO = re.compile(rf"\W*({'|'.join(_YES + _NO)})(?= ?[,.;:!–—]| -|$)", re.IGNORECASE)
@@ -43,11 +45,11 @@ class Statement:
     def is_lead_in(self) -> bool:
         return self.text.endswith(":")
 
-    @property
-    def is_a_label(self) -> bool:
-        """Such as "It says:", or the number of a list item that was cut off."""
-        is_a_number = self.start > 0 and _ITEM_NUMBER.fullmatch(self.text) is not None
-        return is_a_number or (self.is_lead_in and self.is_fragment and self.says_yes is None)
+    def is_a_label(self, reply: str) -> bool:
+        """Such as "It says:", or the number of a list's last item, which was cut off."""
+        if _ITEM_NUMBER.fullmatch(self.text):
+            return _NUMBERED_ITEM.search(reply, 0, self.start) is not None
+        return self.is_lead_in and self.is_fragment and self.says_yes is None
 
     @property
     def says_yes(self) -> bool | None:
@@ -85,21 +87,30 @@ def split_statements(reply: str, *, whole: bool = True) -> list[Statement]:
                 lead_in = text if text.endswith(":") else ""
     if whole:
         return statements or headings
-    # A full stop ends no sentence until the words after it have shown that it is no abbreviation.
-    while statements and not _GOES_ON.match(reply, statements[-1].end):
+    while statements and not _is_finished(statements[-1], reply):
         statements.pop()
     return statements
 
 
 def as_one_statement(reply: str) -> Statement | None:
-    """The texts of a reply in JSON, or else its other values. None if it is not JSON."""
+    """A reply in JSON as its values. None if it is not JSON, or has no value."""
     try:
-        values = list(_leaves(json.loads(reply.strip().strip("`").removeprefix("json"))))
+        values = list(_leaves("", json.loads(reply.strip().strip("`").removeprefix("json"))))
     except (ValueError, RecursionError):
         return None
-    texts = [value for value in values if isinstance(value, str)]
-    others = (("No", "Yes")[value] if isinstance(value, bool) else str(value) for value in values)
-    return Statement(0, len(reply), "; ".join(texts or others))
+    if len(values) == 1 and isinstance(values[0][1], bool):
+        return Statement(0, len(reply), "Yes." if values[0][1] else "No.")
+    texts = (value if isinstance(value, str) else f"{key}: {value}" for key, value in values)
+    text = "; ".join(texts).strip(": ")
+    return Statement(0, len(reply), text) if text else None
+
+
+def _is_finished(statement: Statement, reply: str) -> bool:
+    """A full stop may turn out to be an abbreviation's, or to stand inside brackets or quotes."""
+    line = reply[reply.rfind("\n", 0, statement.start) + 1 : statement.end]
+    is_open = line.count('"') % 2 or any(line.count(a) > line.count(b) for a, b in _BRACKETS)
+    goes_on = _GOES_ON.match(reply, statement.end)
+    return goes_on is not None and ("\n" in goes_on[0] or not is_open)
 
 
 def _without_attribution(text: str) -> str:
@@ -108,9 +119,12 @@ def _without_attribution(text: str) -> str:
     return text if rest == text else rest[:1].upper() + rest[1:]
 
 
-def _leaves(value: object) -> Iterator[object]:
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(inner)
+def _leaves(key: str, value: object) -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _leaves(name, inner)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _leaves(key, inner)
     elif value is not None:
-        yield value
+        yield key, value

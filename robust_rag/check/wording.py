@@ -1,5 +1,7 @@
 """Which notices go with a finding, and what they say."""
 
+from dataclasses import replace
+
 from robust_rag.answer import Verdict
 from robust_rag.check.verdict import Finding
 from robust_rag.notices import FIELDS, Notices
@@ -45,6 +47,11 @@ class Wording:
         if finding.verdict is Verdict.CONFLICT and self._on_conflict == "both":
             return self.paragraph(finding, "conflict")
         return ""
+
+    def overlooked(self, finding: Finding) -> str:
+        """With no short answer, the quote stands in for it."""
+        answer = finding.context_answer or finding.quote
+        return self.paragraph(replace(finding, context_answer=answer), "overlooked")
 
     def fill(self, notice: str, finding: Finding) -> str:
         template: str = getattr(self._notices, notice) if self._notices else ""

@@ -31,12 +31,27 @@ def rows_for(example: Example, grounding: Grounding) -> Iterator[Row]:
         yield "claim_answers", grounding.answering_features(reading), example.answers
 
 
-def fit_heads(rows: Sequence[Row], *, word_features: bool) -> dict[HeadName, Linear]:
+def fit_heads(rows: Sequence[Row]) -> dict[HeadName, Linear]:
     by_head: dict[HeadName, list[tuple[Features, bool]]] = defaultdict(list)
     for head, features, label in rows:
-        kept = {name: x for name, x in features.items() if word_features or "word" not in name}
-        by_head[head].append((kept, label))
-    return {head: fit_linear(head, by_head[head]) for head in get_args(HeadName)}
+        by_head[head].append((features, label))
+    return {head: _fit(head, by_head[head]) for head in get_args(HeadName)}
+
+
+def _fit(head: HeadName, rows: list[tuple[Features, bool]]) -> Linear:
+    """A feature whose weight comes out with the wrong sign has found the style of one source."""
+    linear = fit_linear(head, rows)
+    wrong = {
+        name
+        for name, weight in linear.weights.items()
+        if (weight > 0 if name.startswith("new_") else weight < 0 and name != "is_translated")
+    }
+    if not wrong or wrong == linear.weights.keys():
+        return linear
+    kept = [
+        ({name: x for name, x in own.items() if name not in wrong}, label) for own, label in rows
+    ]
+    return _fit(head, kept)
 
 
 def fit_refusals(examples: Sequence[Example]) -> PhraseModel:

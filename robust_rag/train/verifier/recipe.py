@@ -51,8 +51,6 @@ class VerifierRecipe(BaseModel, frozen=True, extra="forbid"):
     encoder: str
     reranker: str
     data: dict[str, Share]
-    word_features: bool = True
-    """Whether the heads count a claim's words that no passage has. A translation has many."""
     rank: PositiveInt = 16
     frozen_layers: NonNegativeInt = 5
     learning_rate: PositiveFloat = 5e-4

@@ -53,7 +53,7 @@ def run(recipe_file: Path, out: Path, work: Path) -> None:
 
     verifier = TrainedVerifier(config, weights, device, dtype)
     rows = _rows(calibration, verifier, work / "calibration.sqlite")
-    fitted = heads.fit_heads(rows, word_features=recipe.word_features)
+    fitted = heads.fit_heads(rows)
     config = config.model_copy(update={"heads": fitted, "refusal": heads.fit_refusals(training)})
     with disk.replacing(out) as folder:
         save_file(weights, folder / WEIGHTS_FILE)

@@ -1,7 +1,7 @@
 """One query's nodes as passages, and each passage's stance back on its node."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
@@ -92,7 +92,20 @@ class Query:
             stance = min(stances[piece.node], key=_TELLING.index, default=None)
             own = {"text": piece.passage.text, "source": piece.passage.source}
             passages.append(own | {"stance": stance and stance.value, "node_id": node.node_id})
-        self._report |= fields | {"passages": passages}
+        is_ours = len(judged) == len(self._asked)
+        claims = [
+            claim | {"citations": list(self._on_nodes(claim["citations"] if is_ours else ()))}
+            for claim in fields["claims"]
+        ]
+        self._report |= fields | {"passages": passages, "claims": claims}
+
+    def _on_nodes(self, citations: Sequence[dict[str, int]]) -> Iterator[dict[str, int]]:
+        """The last call read pieces of some nodes, and the report lists every node whole."""
+        for citation in citations:
+            piece = self._asked[citation["passage"]]
+            cited = piece.passage.text[citation["start"] : citation["end"]]
+            if (start := self._whole[piece.node].passage.text.find(cited)) >= 0:
+                yield {"passage": piece.node, "start": start, "end": start + len(cited)}
 
     def reported(self, response: RESPONSE_TYPE) -> RESPONSE_TYPE:
         if not self._nodes:  # LlamaIndex calls no model
