@@ -11,7 +11,7 @@ from typing import Any, Self
 from robust_rag import background
 from robust_rag.answer import Answer, Message, Usage, Verdict
 from robust_rag.check.entailment import Verifiers
-from robust_rag.check.grounding import Grounding, asked
+from robust_rag.check.grounding import Grounding
 from robust_rag.check.reply import answer_by_verdict
 from robust_rag.check.review import Review
 from robust_rag.check.screening import Screening
@@ -126,8 +126,7 @@ class Checker:
         if parsed.unchecked:
             unchecked = Outcome(Finding(Verdict.UNCHECKED, parsed.unchecked), Completion(reply))
             return unchecked.to_answer(parsed, Usage(), None)
-        question = asked(parsed.bare_question, [parsed.previous_question])
-        grounding = Grounding(self._verifiers(), question, [p.text for p in parsed.passages])
+        grounding = Grounding.of(self._verifiers(), parsed)
         screening = Screening(grounding, parsed, background.compute)
         calls: Sequence[Completion] = ()
         with ExitStack() as stack:

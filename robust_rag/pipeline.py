@@ -12,7 +12,7 @@ from robust_rag.answer import Answer, Message, Stance, Verdict
 from robust_rag.check import closed_book
 from robust_rag.check.context import CHECK_TOKENS, Check, StartCheck
 from robust_rag.check.entailment import Verifiers
-from robust_rag.check.grounding import Grounding, asked
+from robust_rag.check.grounding import Grounding
 from robust_rag.check.reply import answer_by_verdict, first_verified, proposed_and_given
 from robust_rag.check.review import Opening, Review
 from robust_rag.check.scores import Scores
@@ -202,8 +202,7 @@ class Pipeline:
         assert verifiers
         if parsed.kind == "short" and self._has_room_for_a_check:
             self._check = self._start_check()
-        question = asked(parsed.bare_question, [parsed.previous_question])
-        grounding = Grounding(verifiers, question, [passage.text for passage in parsed.passages])
+        grounding = Grounding.of(verifiers, parsed)
         rate = self._settings.false_alarm_rate
         return Screening(grounding, parsed, self._session.compute, self._check, rate)
 

@@ -21,7 +21,8 @@ class TestUnit(Claims, ChatModelUnitTests):
 class TestIntegration(Claims, ChatModelIntegrationTests):
     @pytest.fixture(autouse=True)
     def one_load_for_all(self, real_llm, monkeypatch):
-        loaded = real_llm._loaded.generator, real_llm._loaded.start_check
+        own = real_llm.components
+        loaded = own.generator, own.start_check, own.verifiers
         monkeypatch.setattr("robust_rag.llm.RobustLLM._load", lambda _: loaded)
 
     @property

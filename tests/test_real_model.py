@@ -10,7 +10,7 @@ from llama_index.llms import robust_rag as llama_index_robust_rag
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import langchain_robust_rag
-from robust_rag import RobustLLM
+from robust_rag import Checker, RobustLLM
 from robust_rag.settings import DEFAULT_MODEL
 
 pytestmark = pytest.mark.real_model
@@ -51,6 +51,23 @@ def test_a_follow_up_is_checked(llm):
     messages = [{"role": role, "content": content} for role, content in turns]
     answer = llm.chat(messages, context=["Hamburg is the capital of Germany."])
     assert answer.verdict in ("accepted", "unsupported") and "Hamburg" in answer.text
+
+
+@pytest.mark.parametrize(
+    ("question", "reply", "verdict"),
+    [
+        ("how much notice do I have to give", "You need to give seven weeks.", "accepted"),
+        ("how much notice do I have to give", "You need to give 49 days of notice.", "accepted"),
+        ("how much notice do I have to give", "You need to give six weeks.", "unsupported"),
+        ("Can I leave without notice?", "No.", "accepted"),
+        ("Can I leave without notice?", "Yes.", "unsupported"),
+        ("What is the notice period?", "It is seven weeks. Send a fax to Legal.", "unsupported"),
+        ("Where can I park?", "The documents do not mention parking.", "unanswerable"),
+    ],
+)
+def test_the_bundled_verifier(llm, monkeypatch, question, reply, verdict):
+    monkeypatch.setattr("robust_rag.loading.load_verifiers", lambda **_: llm.components.verifiers)
+    assert Checker().check(question, POLICY[1], reply).verdict == verdict
 
 
 def test_the_general_calibration_catches_a_false_passage():

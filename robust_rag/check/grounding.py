@@ -14,6 +14,7 @@ from robust_rag.check.features import clipped, sigmoid
 from robust_rag.check.markup import link_targets
 from robust_rag.check.statements import Statement
 from robust_rag.check.values import confused_names, unsupported_values
+from robust_rag.prompts import ParsedPrompt
 from robust_rag.prompts.language import ENGLISH, language_of
 from robust_rag.prompts.questions import may_take_yes_or_no
 
@@ -72,7 +73,18 @@ class Grounding:
         self._verifiers = verifiers
         self.question = asked(question)
         self.passages = passages
+        self._follow_up_alone: Grounding | None = None
         self._within: dict[int, Grounding] = {}
+
+    @classmethod
+    def of(cls, verifiers: Verifiers, parsed: ParsedPrompt) -> "Grounding":
+        passages = [passage.text for passage in parsed.passages]
+        grounding = cls(
+            verifiers, asked(parsed.bare_question, [parsed.previous_question]), passages
+        )
+        if parsed.previous_question:
+            grounding._follow_up_alone = cls(verifiers, parsed.bare_question, passages)
+        return grounding
 
     def with_passages(self, more: Sequence[str]) -> "Grounding":
         return Grounding(self._verifiers, self.question, [*self.passages, *more])
@@ -125,6 +137,8 @@ class Grounding:
             return 0.0
         head = self._verifier.config.heads["passages_answer"]
         probability = sigmoid(head(self.question_features()))
+        if self._follow_up_alone:  # the passages need not answer the earlier question too
+            probability = max(probability, self._follow_up_alone.answer_probability)
         return min(probability, _MISSPELT) if self._is_about_another_name else probability
 
     @cached_property
