@@ -13,6 +13,7 @@ from robust_rag.check import closed_book
 from robust_rag.check.context import CHECK_TOKENS, Check, StartCheck
 from robust_rag.check.entailment import Verifiers
 from robust_rag.check.grounding import Grounding
+from robust_rag.check.quotes import best_quote
 from robust_rag.check.reply import answer_by_verdict, first_verified, proposed_and_given
 from robust_rag.check.review import Opening, Review
 from robust_rag.check.scores import Scores
@@ -27,10 +28,12 @@ from robust_rag.outcome import Outcome, cited_within, count_usage, with_stances
 from robust_rag.prompts import ParsedPrompt, rag_messages, schemas
 from robust_rag.prompts.language import language_of
 from robust_rag.refining import Chain, Earlier, NoticedAnswers
+from robust_rag.sentences import split_sentences
 from robust_rag.settings import Settings
 from robust_rag.verifying import Verification
 
 _ANSWER_CUE = "According to the context,"
+_CUED_TOKENS = 80
 
 
 @dataclass(frozen=True)
@@ -144,13 +147,10 @@ class Pipeline:
 
         # 4. Verify the reply, whose opening is held until then.
         held = held or write(self._prompt)
-        grounding = self._grounding_with_earlier(screening.grounding)
-        review = Review(grounding, self.parsed)
+        review = Review(self._grounding_with_earlier(screening.grounding), self.parsed)
         await held.verify_opening(review)
         if review.opening is Opening.EMPTY and not early_reply and self._may_ask_again(finding):
-            held = write(replace(self._prompt, prefill=_ANSWER_CUE))
-            review = Review(grounding, self.parsed)
-            await held.verify_opening(review)
+            held, review = await self._second_reply(screening.grounding) or (held, review)
         if review.answer:
             own = screening.after_all(own, review.answer)
         elif review.faults:
@@ -277,6 +277,30 @@ class Pipeline:
         can_begin = self._components.generator.capabilities.prefill and self._has_room_for_a_check
         may_replace = bool(self._wording.fill("quoted", finding))
         return can_begin and may_replace and not finding.context_has_no_answer
+
+    async def _second_reply(self, grounding: Grounding) -> tuple[HeldReply, Review] | None:
+        """Pressed to answer, a model will say anything that the passages do. So this is one
+        sentence, and counts only if it rests on the very sentence that we would quote."""
+        stops = [*self._prompt.stop, "\n"]
+        prompt = replace(
+            self._prompt,
+            prefill=_ANSWER_CUE,
+            max_tokens=min(self._prompt.max_tokens or _CUED_TOKENS, _CUED_TOKENS),
+            stop=stops,
+        )
+        written = await HeldReply(self._session, prompt, None, None).whole()
+        sentences = split_sentences(written.text)
+        if not sentences or (len(sentences) == 1 and written.finish_reason == "length"):
+            return None
+        reply = replace(written, text=sentences[0].text, finish_reason="stop")
+        held, review = (
+            HeldReply(self._session, prompt, self._stream_to, reply),
+            Review(grounding, self.parsed),
+        )
+        await held.verify_opening(review)
+        quote = await self._session.compute(partial(best_quote, grounding))
+        agrees = quote and review.answer and review.answer.citations[0] == quote.citation
+        return (held, review) if agrees else None
 
     async def _verified(
         self, held: HeldReply, review: Review, finding: Finding, screening: Screening

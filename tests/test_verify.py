@@ -138,6 +138,19 @@ def test_a_reply_that_claims_nothing_gives_way_to_the_passage(reply):
     assert answer.verdict == "unsupported" and "front desk" in answer.text
 
 
+@pytest.mark.parametrize(
+    ("second", "text"),
+    [
+        (" visit the front desk. And more.", "Visit the front desk."),
+        (" bring a photo with you.", 'The documents say: "Visit the front desk to renew a badge."'),
+    ],
+)
+def test_a_second_reply_counts_only_if_it_rests_on_the_best_sentence(second, text):
+    generator = ScriptedGenerator()
+    generator.write = lambda prompt: second if prompt.prefill else "What do you mean?"
+    assert "".join(own.text for own in RobustLLM(generator).stream(HOW, context=STEPS)) == text
+
+
 def test_a_reply_beside_the_point_is_kept_and_not_accepted():
     answer = writing("As an aside, the desk opens at nine.").answer(HOW, STEPS)
     assert answer.verdict == "unsupported"
