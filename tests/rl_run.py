@@ -31,3 +31,6 @@ if __name__ == "__main__":
             part = recipe.model_copy(update={"max_steps": steps})
             out, work = path.with_name(name), path.with_name(f"work-{name}")
             trainer.run(part, out, reward=letters, overwrite=True, work=work)
+    # A process that exits with its group alive can abort, as the group's threads are torn down.
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()

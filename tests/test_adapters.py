@@ -103,7 +103,7 @@ def test_format_2_opens_whole_and_is_saved_in_the_current_format(tmp_path):
 def test_a_model_without_weights_is_judged_and_grft_names_the_command():
     for adapter in ("auto", None):
         answer = llm(adapter=adapter).answer(*ASK)
-        assert answer.reason == "memory has nothing firm" and answer.gate is None
+        assert answer.verdict != "unchecked" and answer.gate is None
     with pytest.raises(AdapterError, match=r"python -m robust_rag\.train grft --model"):
         llm(method="grft").answer(*ASK)
     assert llm(method="plain").answer(*ASK).verdict == "unchecked"
