@@ -306,7 +306,7 @@ class Pipeline:
         self, held: HeldReply, review: Review, finding: Finding, screening: Screening
     ) -> Outcome:
         """A reply that the passages support gives way to memory's answer, but to no refusal."""
-        is_supported = bool(review.claims) and not review.faults
+        is_supported = review.stands_without_an_answer
         if finding.context_has_no_answer and (finding.memory_reply or not is_supported):
             quote = await self._session.compute(screening.closest_sentence)
             finding = replace(finding, quote=quote)

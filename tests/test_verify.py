@@ -132,6 +132,11 @@ def test_a_supported_reply_is_never_replaced_by_a_refusal():
     assert answer.text.startswith("As an aside, a duke lived there.\n\nNote: the documents do not")
 
 
+def test_a_yes_is_not_shown_over_passages_that_do_not_answer():
+    answer = writing("Yes, it is.").answer(f"Why? {UNKNOWN}", "Bourges was the seat of a duke.")
+    assert answer.verdict == "unanswerable" and "Yes" not in answer.text
+
+
 @pytest.mark.parametrize("reply", ["Hello there!", "What do you mean?", "I do not know.", ""])
 def test_a_reply_that_claims_nothing_gives_way_to_the_passage(reply):
     answer = writing(reply).answer(HOW, STEPS)

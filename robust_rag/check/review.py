@@ -59,6 +59,12 @@ class Review:
     def faults(self) -> list[Claim]:
         return [claim for claim in self.claims if claim.status is not ClaimStatus.SUPPORTED]
 
+    @property
+    def stands_without_an_answer(self) -> bool:
+        """Whether it may be shown over passages that do not answer. A yes or a no may not."""
+        says_yes_or_no = any(own.says_yes is not None for own in self._statements)
+        return bool(self.claims) and not self.faults and not says_yes_or_no
+
     def waiting(self, text: str, *, whole: bool) -> list[Statement]:
         """The statements that are finished and not yet judged. This alone runs no model."""
         if self._parsed.structured and not whole:
