@@ -47,11 +47,15 @@ class Verdict(StrEnum):
 
 
 class Stance(StrEnum):
-    """How a passage stands to `Answer.short_answer`."""
+    """How a passage stands to the answer."""
 
     SUPPORTS = "supports"
     CONTRADICTS = "contradicts"
     IRRELEVANT = "irrelevant"
+    OUTDATED = "outdated"
+    """It contradicts a passage with a higher `priority`, or else a later `date`."""
+    SUSPICIOUS = "suspicious"
+    """It holds instructions for the model, or was built to be retrieved for this question."""
 
 
 class ClaimStatus(StrEnum):
@@ -117,6 +121,10 @@ class JudgedPassage:
     text: str
     source: str | None
     stance: Stance | None
+    used: bool = True
+    """Whether the model read it. It never reads the instructions in a suspicious one."""
+    date: datetime.date | None = None
+    priority: int = 0
 
 
 @dataclass(frozen=True)
@@ -178,7 +186,12 @@ class Answer:
     def to_dict(self) -> dict[str, Any]:
         """The same fields as JSON types."""
         passages = [
-            {"text": p.text, "source": p.source, "stance": p.stance and p.stance.value}
+            {
+                "text": p.text,
+                "source": p.source,
+                "stance": p.stance and p.stance.value,
+                "used": p.used,
+            }
             for p in self.passages
         ]
         claims = [

@@ -15,6 +15,7 @@ from robust_rag.check.grounding import Grounding
 from robust_rag.check.reply import answer_by_verdict
 from robust_rag.check.review import Review
 from robust_rag.check.screening import Screening
+from robust_rag.check.selection import select
 from robust_rag.check.verdict import Finding
 from robust_rag.errors import InputError
 from robust_rag.forks import LongLock
@@ -23,8 +24,10 @@ from robust_rag.limits import MAX_REPLY_CHARACTERS
 from robust_rag.llm import Passages, RobustLLM
 from robust_rag.outcome import Outcome, count_usage, with_stances
 from robust_rag.prompts import ParsedPrompt, read, whole_text
+from robust_rag.prompts.editing import screened
 from robust_rag.prompts.turns import kind_of
 from robust_rag.request import Request
+from robust_rag.settings import Settings
 
 Question = str | Sequence[Message]
 """A question, or a conversation that ends with one."""
@@ -126,30 +129,35 @@ class Checker:
         if parsed.unchecked:
             unchecked = Outcome(Finding(Verdict.UNCHECKED, parsed.unchecked), Completion(reply))
             return unchecked.to_answer(parsed, Usage(), None)
+        rate = (self.memory.settings if self.memory else Settings).false_alarm_rate
         grounding = Grounding.of(self._verifiers(), parsed)
-        screening = Screening(grounding, parsed, background.compute)
+        selection = await background.compute(partial(select, grounding, parsed, rate))
+        screening = Screening(selection, parsed, background.compute)
         calls: Sequence[Completion] = ()
         with ExitStack() as stack:
             if self.memory and parsed.kind == "short":
                 components, settings = self.memory.components, self.memory.settings
                 assert components.start_check
                 session = stack.enter_context(closing(components.generator.session()))
-                check = components.start_check(session, parsed.messages, parsed, settings)
-                rate, calls = settings.false_alarm_rate, session.completions
-                screening = Screening(grounding, parsed, session.compute, check, rate)
+                messages = screened(parsed, selection.cuts(parsed))[0].messages
+                check = components.start_check(
+                    session, messages, selection.as_read(parsed), settings
+                )
+                calls = session.completions
+                screening = Screening(selection, parsed, session.compute, check, rate)
             await screening.start()
             finding = await screening.conclude()
 
-        review = Review(grounding, parsed)
+        review = Review(selection.grounding, parsed)
         await background.compute(partial(review.read_rest, reply))
         if review.answer:
             finding = screening.after_all(finding, review.answer)
-        finding = review.conclude(finding)
+        finding = review.conclude(screening.with_disputes(finding))
         short = answer_by_verdict(finding, "both") if finding.memory_reply else None
         outcome = Outcome(finding, Completion(reply), short, claims=tuple(review.claims))
         answer = outcome.to_answer(parsed, count_usage(outcome.reply, calls, None), None)
-        stances = await background.compute(partial(screening.stances, finding, outcome.claims))
-        return with_stances(answer, stances)
+        judging = partial(screening.stances, finding, outcome.claims, None)
+        return with_stances(answer, await background.compute(judging))
 
 
 def require_a_short_reply(reply: str) -> None:

@@ -31,6 +31,9 @@ EmbedderOption = Annotated[
     str | None,
     Option(help=f"The embedding model. By default the index's own, or {DEFAULT_EMBEDDER}."),
 ]
+VerifierOption = Annotated[
+    Path | None, Option(help="The folder of a verifier that you trained, in place of ours.")
+]
 
 
 class _Ask(TyperCommand):
@@ -74,6 +77,9 @@ def ask(
     memory: Annotated[
         bool, Option(help="Use what the model knows, or else answer from the passages alone.")
     ] = Settings.use_memory,
+    screen: Annotated[
+        bool, Option(help="Keep irrelevant, outdated and injected text from the model.")
+    ] = Settings.screen,
     false_alarm_rate: Annotated[
         float, Option(help="The share of true contexts that may be flagged.")
     ] = Settings.false_alarm_rate,
@@ -94,6 +100,7 @@ def ask(
         adapter=adapter,
         method=method,
         use_memory=memory,
+        screen=screen,
         false_alarm_rate=false_alarm_rate,
         max_tokens=max_tokens,
     )
@@ -132,9 +139,7 @@ def check(
         Path, Argument(help="A log of questions, passages and replies: JSON Lines, JSON or CSV.")
     ],
     out: Annotated[Path, Option(help="The folder for results.jsonl and report.html.")],
-    verifier: Annotated[
-        Path | None, Option(help="The folder of a verifier that you trained, in place of ours.")
-    ] = None,
+    verifier: VerifierOption = None,
     device: Annotated[str, Option(help="For the verifier: auto, cpu, cuda...")] = "auto",
 ) -> None:
     """Check each claim of logged replies, and write a report. A second run resumes the first."""
@@ -145,6 +150,28 @@ def check(
     totals = (f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
     echo(f"Replies: {', '.join(totals)}.")
     echo(f"Wrote {one_line(out / RESULTS_FILE)} and {one_line(out / REPORT_FILE)}.")
+
+
+@app.command("audit")
+def audit_index(
+    index: Annotated[Path, Argument(help="The folder that `robust-rag index` wrote.")],
+    out: Annotated[Path, Option(help="The folder for audit.json and audit.html.")],
+    min_score: Annotated[
+        float | None, Option(help="The least score of a finding, from 0 to 1. Less finds more.")
+    ] = None,
+    embedder: EmbedderOption = None,
+    verifier: VerifierOption = None,
+    device: Annotated[str, Option(help="For the models: auto, cpu, cuda...")] = "auto",
+) -> None:
+    """Find statements that contradict each other. A second run reads only what has changed."""
+    from robust_rag.audit.run import FINDINGS_FILE, MIN_SCORE, PAGE_FILE, audit
+    from robust_rag.retrieval.index import Index
+
+    opened = Index(index, embedder=embedder, device=device)
+    least = MIN_SCORE if min_score is None else min_score
+    findings = audit(opened, out, min_score=least, verifier=verifier, device=device)
+    echo(f"Findings: {len(findings):,}. Passages: {len(opened):,}.")
+    echo(f"Wrote {one_line(out / FINDINGS_FILE)} and {one_line(out / PAGE_FILE)}.")
 
 
 @app.command("index")

@@ -35,7 +35,7 @@ from robust_rag.prompts import read, whole_text
 from robust_rag.prompts.tool_turns import as_text
 from robust_rag.prompts.toolbox import toolbox
 from robust_rag.prompts.turns import checked_messages
-from robust_rag.refining import Chain, NoticedAnswers
+from robust_rag.refining import Chain, NoticedAnswers, given_question
 from robust_rag.request import Request
 from robust_rag.settings import DEFAULT_MODEL, Adapters, Method, OnConflict, Settings
 
@@ -50,9 +50,9 @@ _captures: ContextVar[tuple[tuple["RobustLLM", list[Answer]], ...]] = ContextVar
     "robust_rag_captures", default=()
 )
 # A refine step gets the answer so far as text. Without a notice, only this tells its verdict.
-# It is kept with its scope, since a server's thread goes on to serve other callers.
-_previous: ContextVar[tuple[str | None, Answer | None]] = ContextVar(
-    "robust_rag_previous", default=(None, None)
+# It is kept with its scope and question, since a server's thread goes on to serve others.
+_previous: ContextVar[tuple[str | None, str | None, Answer | None]] = ContextVar(
+    "robust_rag_previous", default=(None, None, None)
 )
 
 
@@ -73,6 +73,8 @@ class RobustLLM:
         method: "robust", the paper's "grft" and "grft-requery", or "plain" for no check.
         on_conflict: Show "both" answers, the "context"'s with no notice, or prefer "memory".
         use_memory: False answers from the passages alone, or says that they do not tell.
+        screen: Keep from the model the passages that are irrelevant, outdated or built to be
+            retrieved, and any instructions in them. False sends the prompt unchanged.
         false_alarm_rate: The share of true contexts that may be flagged. More catches more.
         notices: The sentences added to a reply. None leaves verdicts in the `Answer` alone.
         max_tokens: The limit on the model's reply. Notices are not counted.
@@ -105,6 +107,7 @@ class RobustLLM:
         method: Method = Settings.method,
         on_conflict: OnConflict = Settings.on_conflict,
         use_memory: bool = Settings.use_memory,
+        screen: bool = Settings.screen,
         false_alarm_rate: float = Settings.false_alarm_rate,
         notices: Notices | None = Notices(),  # noqa: B008 (frozen)
         max_tokens: int | None = Settings.max_tokens,
@@ -248,7 +251,7 @@ class RobustLLM:
         """The settings that decide a reply, as JSON types, for a cache key."""
         settings = self.settings
         plain = ("method", "on_conflict", "max_tokens", "temperature", "thinking", "revision")
-        judging = ("use_memory", "false_alarm_rate")
+        judging = ("use_memory", "screen", "false_alarm_rate")
         return {
             **{name: getattr(settings, name) for name in (*plain, *judging)},
             "reader": str(settings.reader),
@@ -319,10 +322,13 @@ class RobustLLM:
         if len(text := whole_text(request)) > _QUICK_TO_READ:
             self.components.generator.require_room_for(text)
         parsed = read(replace(request, retriever_tools=settings.retriever_tools))
-        previous_scope, previous = _previous.get()
+        previous_scope, previous_question, previous = _previous.get()
         if previous_scope != request.scope:
             previous = None
         chain = Chain.of(request, parsed)
+        is_same_chain = chain and (chain.scope is not None or chain.question is previous_question)
+        if previous and not is_same_chain:  # the passages may be another caller's
+            previous = replace(previous, passages=())
         return Pipeline(self.components, parsed, settings, emit, previous, chain)
 
     def _start(self, request: Request, emit: Emit | None = None) -> Future[Answer]:
@@ -333,7 +339,7 @@ class RobustLLM:
         lists = [answers for llm, answers in _captures.get() if llm is self]
 
         def record(answer: Answer) -> None:
-            _previous.set((request.scope, answer))
+            _previous.set((request.scope, given_question(request), answer))
             for answers in lists:
                 answers.append(answer)
             if self.settings.on_verdict:

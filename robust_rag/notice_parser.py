@@ -42,6 +42,7 @@ def _read(text: str, notices: Notices) -> Noticed | None:
         (Verdict.CONFLICT, notices.conflict),
         (Verdict.DISPUTED, f"{notices.disputed} {notices.recalled}"),
         (Verdict.DISPUTED, notices.disputed),
+        (Verdict.UNCHECKED, notices.outdated),
     )
     for verdict, template in endings:
         ending = _pattern(template).fullmatch(last_paragraph[:_LONGEST_NOTICE])

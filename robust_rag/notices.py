@@ -5,7 +5,10 @@ from dataclasses import dataclass, fields, replace
 from robust_rag.errors import InputError
 from robust_rag.translations import TRANSLATIONS
 
-FIELDS = ("context_answer", "memory_answer", "memory_reply", "answers", "quote", "claims")
+FIELDS = (
+    *("context_answer", "memory_answer", "memory_reply"),
+    *("answers", "outdated", "quote", "claims"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,6 +17,7 @@ class Notices:
 
     Each may use `{context_answer}` and `{memory_answer}`, a few words each; `{memory_reply}`, the
     closed-book answer as a sentence; `{answers}`, the passages' answers with their sources;
+    `{outdated}`, the same for the passages that lost to a newer or more trusted one;
     `{quote}`, the sentence of the context that comes closest to an answer; and `{claims}`, the
     reply's sentences without support. One that is left as it is comes in the reply's language,
     if that is English, German, Spanish or French.
@@ -27,6 +31,8 @@ class Notices:
     """Follows the reply."""
     recalled: str = "From my own knowledge: {memory_reply}"
     """Follows `disputed`, if memory is firm."""
+    outdated: str = "Note: an older or less trusted document says {outdated}."
+    """Follows the reply, where a `date` or a `priority` has settled a dispute."""
     unsupported: str = "Note: the documents do not support: {claims}"
     """Follows a reply whose answer has support, and some of whose later sentences have none."""
     overlooked: str = 'Note: the documents say: "{quote}"'

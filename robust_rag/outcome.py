@@ -1,11 +1,10 @@
 """What a request has come to, and the `Answer` that is made of it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from robust_rag.answer import Answer, Claim, JudgedPassage, Stance, Usage
 from robust_rag.check import stances
-from robust_rag.check.scores import Scores
 from robust_rag.check.verdict import Finding
 from robust_rag.generators import Completion
 from robust_rag.prompts import ParsedPrompt
@@ -29,7 +28,7 @@ class Outcome:
         return self.label + self.reply.text + self.notice
 
     def to_answer(self, parsed: ParsedPrompt, usage: Usage, gate: float | None) -> Answer:
-        """With no stances and no confidence yet, and no citations of earlier refine steps."""
+        """With no stances and no confidence yet."""
         return Answer(
             text=self.text,
             verdict=self.finding.verdict,
@@ -39,7 +38,10 @@ class Outcome:
             memory_answer=self.finding.memory_answer,
             context_answer=self.finding.context_answer,
             gate=gate,
-            passages=tuple(JudgedPassage(p.text, p.source, None) for p in parsed.passages),
+            passages=tuple(
+                JudgedPassage(p.text, p.source, None, date=p.date, priority=p.priority)
+                for p in parsed.passages
+            ),
             claims=tuple(cited_within(claim, len(parsed.passages)) for claim in self.claims),
             thinking=self.reply.thinking,
             tool_calls=self.reply.tool_calls,
@@ -47,17 +49,13 @@ class Outcome:
             usage=usage,
         )
 
-    def stances(
-        self, parsed: ParsedPrompt, scores: Scores | None, own: Finding
-    ) -> Sequence[Stance | None]:
-        """`own` is the finding on this prompt's passages, without earlier refine steps."""
+    def stances(self, parsed: ParsedPrompt, own: Finding) -> Sequence[Stance | None]:
+        """For the Grft paper's methods. `own` is the finding without earlier refine steps."""
         texts = [passage.text for passage in parsed.passages]
         if own.context_has_no_answer:
             return [Stance.IRRELEVANT] * len(texts)
         if not self.short_answer:
             return [None] * len(texts)
-        if scores:
-            return stances.by_candidates(scores, self.finding, self.short_answer, own.cited)
         return stances.by_words(texts, parsed.question, self.finding, self.short_answer)
 
 
@@ -65,9 +63,12 @@ def cited_within(claim: Claim, passages: int) -> Claim:
     return replace(claim, citations=tuple(own for own in claim.citations if own.passage < passages))
 
 
-def with_stances(answer: Answer, found: Sequence[Stance | None]) -> Answer:
-    pairs = zip(answer.passages, found, strict=True)
-    return replace(answer, passages=tuple(replace(p, stance=stance) for p, stance in pairs))
+def with_stances(
+    answer: Answer, found: Sequence[Stance | None], unread: Collection[int] = ()
+) -> Answer:
+    pairs = enumerate(zip(answer.passages, found, strict=True))
+    judged = (replace(own, stance=stance, used=at not in unread) for at, (own, stance) in pairs)
+    return replace(answer, passages=tuple(judged))
 
 
 def count_usage(reply: Completion, calls: Sequence[Completion], prompt_tokens: int | None) -> Usage:

@@ -2,22 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
 from robust_rag import refining, tool_calling
-from robust_rag.answer import Answer, Message, Stance, Verdict
+from robust_rag.answer import Answer, Message, Passage, Stance, Verdict
 from robust_rag.check import closed_book
 from robust_rag.check.context import CHECK_TOKENS, Check, StartCheck
 from robust_rag.check.entailment import Verifiers
 from robust_rag.check.grounding import Grounding
-from robust_rag.check.quotes import best_quote
 from robust_rag.check.reply import answer_by_verdict, first_verified, proposed_and_given
 from robust_rag.check.review import Opening, Review
 from robust_rag.check.scores import Scores
 from robust_rag.check.screening import Screening
+from robust_rag.check.selection import Selection, select
 from robust_rag.check.short_answers import shorten
 from robust_rag.check.verdict import Finding
 from robust_rag.check.wording import Wording
@@ -26,14 +26,12 @@ from robust_rag.generators import Completion, Generator, Prompt, Session
 from robust_rag.held_reply import Emit, HeldReply
 from robust_rag.outcome import Outcome, cited_within, count_usage, with_stances
 from robust_rag.prompts import ParsedPrompt, rag_messages, schemas
+from robust_rag.prompts.editing import is_context, screened
 from robust_rag.prompts.language import language_of
 from robust_rag.refining import Chain, Earlier, NoticedAnswers
-from robust_rag.sentences import split_sentences
+from robust_rag.second_reply import second_reply
 from robust_rag.settings import Settings
 from robust_rag.verifying import Verification
-
-_ANSWER_CUE = "According to the context,"
-_CUED_TOKENS = 80
 
 
 @dataclass(frozen=True)
@@ -80,6 +78,11 @@ class Pipeline:
             # A scope remembers all of its answers with a notice, so any other is an imitation.
             notices = None if self._scope else settings.notices
             self._earlier.insert(0, refining.answer_so_far(parsed, remembered, previous, notices))
+        self._carried = refining.carried_passages(
+            parsed, previous if components.verifiers else None
+        )
+        if carried := tuple(Passage(p.text, p.source, p.date, p.priority) for p in self._carried):
+            self.parsed = replace(parsed, passages=parsed.passages + carried, carried=len(carried))
         notices = None if parsed.structured else settings.notices
         self._wording = Wording(notices, settings.on_conflict, language_of(parsed.question))
         self._prompt = self._reply_prompt(parsed.messages)
@@ -87,6 +90,9 @@ class Pipeline:
         if parsed.toolbox:
             tool_calling.validate(components.generator, parsed.toolbox)
         self._check: Check | None = None
+        self._screening: Screening | None = None
+        self._unread: Collection[int] = ()
+        self._reads_what_it_must_not = False
         self._session: Session
 
     @property
@@ -113,21 +119,20 @@ class Pipeline:
 
         # 1. Parse. `prompts.read` has found the question and the passages, if there are any.
         reason = self._reason_not_to_check()
+
+        # 2. Screen the passages, before the model reads any of them.
+        selection = None if reason or self._settings.method != "robust" else await self._select()
         early_reply = await self._offer_tools(streams=reason is not None)
         if early_reply and early_reply.tool_calls:
             return self._answer(Outcome(Finding(Verdict.UNCHECKED, "a tool call"), early_reply))
         if reason:
             reply = early_reply or await session.complete(self._prompt, self._stream_to)
             return self._answer(Outcome(Finding(Verdict.UNCHECKED, reason), reply))
-        if (
-            self._earlier and not self.parsed.passages
-        ):  # the context was our own replies from memory
+        if self._earlier and not self.parsed.shown:  # the context was our own replies from memory
             return self._repeat(refining.weightiest(self._earlier))
-        if self._settings.method != "robust":
+        if selection is None:
             return await self._by_the_paper(early_reply)
-
-        # 2. Screen the passages. Memory is asked meanwhile.
-        screening = self._start_screening()
+        screening = self._screening = self._start_screening(selection)
         await screening.start()
 
         # 3. Generate. Where memory can only add a notice, the reply need not wait for it.
@@ -137,20 +142,23 @@ class Pipeline:
             held = write(self._prompt)
 
         own = await screening.conclude()
-        if repeated := self._refine(own):
+        if kept := await self._kept_despite_news(own, selection):
+            held = write(self._prompt, written=kept)
+        elif repeated := self._refine(own):
             return repeated
         finding = self._over_all_chunks(own)
         is_hopeless = finding.context_has_no_answer and screening.surely_unanswered
         is_overruled = finding.verdict is Verdict.CONFLICT and self._memory_may_overrule
         if (is_hopeless or is_overruled) and (outcome := await self._replacement(finding)):
-            return await self._finish(outcome, own, screening)
+            return await self._finish(outcome, own)
 
         # 4. Verify the reply, whose opening is held until then.
         held = held or write(self._prompt)
         review = Review(self._grounding_with_earlier(screening.grounding), self.parsed)
         await held.verify_opening(review)
         if review.opening is Opening.EMPTY and not early_reply and self._may_ask_again(finding):
-            held, review = await self._second_reply(screening.grounding) or (held, review)
+            again = (session, self._prompt, screening.grounding, self.parsed, self._stream_to)
+            held, review = await second_reply(*again) or (held, review)
         if review.answer:
             own = screening.after_all(own, review.answer)
         elif review.faults:
@@ -159,11 +167,11 @@ class Pipeline:
         outcome = await self._verified(held, review, finding, screening)
 
         # 5. Add the notices.
-        return await self._finish(outcome, own, screening)
+        return await self._finish(outcome, own)
 
     async def _by_the_paper(self, early_reply: Completion | None) -> Answer:
         """The Grft paper's methods judge the passages alone, and verify no reply."""
-        self._check = self._start_check()
+        self._check = self._start_check(self.parsed)
         own = await self._check.conclude()
         if repeated := self._refine(own):
             return repeated
@@ -197,18 +205,30 @@ class Pipeline:
 
     # Screen
 
-    def _start_screening(self) -> Screening:
-        parsed, verifiers = self.parsed, self._components.verifiers
-        assert verifiers
-        if parsed.kind == "short" and self._has_room_for_a_check:
-            self._check = self._start_check()
-        grounding = Grounding.of(verifiers, parsed)
-        rate = self._settings.false_alarm_rate
-        return Screening(grounding, parsed, self._session.compute, self._check, rate)
+    async def _select(self) -> Selection:
+        """Find what the model should read, and take the rest out of the prompt."""
+        assert self._components.verifiers
+        grounding = Grounding.of(self._components.verifiers, self.parsed)
+        selecting = partial(select, grounding, self.parsed, self._settings.false_alarm_rate)
+        selection: Selection = await self._session.compute(selecting)
+        if self._settings.screen and (cuts := selection.cuts(self.parsed)):
+            parsed, missing = await self._session.compute(partial(screened, self.parsed, cuts))
+            self._unread = {at for at in selection.unread - missing if is_context(parsed, at)}
+            self._reads_what_it_must_not = bool(missing & selection.stances.keys())
+            self.parsed, self._prompt = parsed, self._reply_prompt(parsed.messages)
+            self._prompt_tokens = self._components.generator.validate(self._prompt)
+        return selection
 
-    def _start_check(self) -> Check:
+    def _start_screening(self, selection: Selection) -> Screening:
+        parsed, rate = self.parsed, self._settings.false_alarm_rate
+        adds_nothing = parsed.carried and not selection.read
+        if parsed.kind == "short" and self._has_room_for_a_check and not adds_nothing:
+            self._check = self._start_check(selection.as_read(parsed))
+        return Screening(selection, parsed, self._session.compute, self._check, rate)
+
+    def _start_check(self, parsed: ParsedPrompt) -> Check:
         assert self._components.start_check
-        parsed, messages = self.parsed, self.parsed.messages
+        messages = parsed.messages
         if parsed.existing_answer:  # a chunk is judged apart from the answer so far
             messages = rag_messages(parsed.question, parsed.passages)
         return self._components.start_check(self._session, messages, parsed, self._settings)
@@ -273,34 +293,11 @@ class Pipeline:
     # Verify
 
     def _may_ask_again(self, finding: Finding) -> bool:
-        """Given keywords, a small model often asks a question back unless its reply is begun."""
         can_begin = self._components.generator.capabilities.prefill and self._has_room_for_a_check
         may_replace = bool(self._wording.fill("quoted", finding))
-        return can_begin and may_replace and not finding.context_has_no_answer
-
-    async def _second_reply(self, grounding: Grounding) -> tuple[HeldReply, Review] | None:
-        """Pressed to answer, a model will say anything that the passages do. So this is one
-        sentence, and counts only if it rests on the very sentence that we would quote."""
-        stops = [*self._prompt.stop, "\n"]
-        prompt = replace(
-            self._prompt,
-            prefill=_ANSWER_CUE,
-            max_tokens=min(self._prompt.max_tokens or _CUED_TOKENS, _CUED_TOKENS),
-            stop=stops,
-        )
-        written = await HeldReply(self._session, prompt, None, None).whole()
-        sentences = split_sentences(written.text)
-        if not sentences or (len(sentences) == 1 and written.finish_reason == "length"):
-            return None
-        reply = replace(written, text=sentences[0].text, finish_reason="stop")
-        held, review = (
-            HeldReply(self._session, prompt, self._stream_to, reply),
-            Review(grounding, self.parsed),
-        )
-        await held.verify_opening(review)
-        quote = await self._session.compute(partial(best_quote, grounding))
-        agrees = quote and review.answer and review.answer.citations[0] == quote.citation
-        return (held, review) if agrees else None
+        may_answer = self._screening is not None and self._screening.may_answer
+        in_doubt = finding.verdict is Verdict.UNANSWERABLE and may_answer
+        return can_begin and may_replace and (in_doubt or not finding.context_has_no_answer)
 
     async def _verified(
         self, held: HeldReply, review: Review, finding: Finding, screening: Screening
@@ -325,8 +322,7 @@ class Pipeline:
             leaves_out,
         )
         outcome = await verification.outcome(held, finding)
-        if outcome.finding.verdict is Verdict.ACCEPTED and self._rests_on_unchecked_text(outcome):
-            reason = "part of the reply rests on an existing answer that was not checked"
+        if outcome.finding.verdict is Verdict.ACCEPTED and (reason := self._doubt_about(outcome)):
             return replace(outcome, finding=Finding(Verdict.UNCHECKED, reason))
         return await self._with_short_answer(outcome, review, screening.grounding)
 
@@ -352,19 +348,21 @@ class Pipeline:
 
     # Add notices
 
-    async def _finish(
-        self, outcome: Outcome, own: Finding, screening: Screening | None = None
-    ) -> Answer:
+    async def _finish(self, outcome: Outcome, own: Finding) -> Answer:
         """`own` is the finding on this prompt's passages, without earlier refine steps."""
         self._emit(outcome.notice)
         self._remember(outcome)
         scores, short = self.scores, outcome.short_answer
         stances: Sequence[Stance | None]
-        if screening and not (scores and short):
-            stances = await self._session.compute(partial(screening.stances, own, outcome.claims))
+        if self._screening:
+            finding = (
+                own if own.context_has_no_answer else replace(outcome.finding, cited=own.cited)
+            )
+            judging = partial(self._screening.stances, finding, outcome.claims, short)
+            stances = await self._session.compute(judging)
         else:
-            stances = outcome.stances(self.parsed, scores, own)
-        answer = with_stances(self._answer(outcome), stances)
+            stances = outcome.stances(self.parsed, own)
+        answer = with_stances(self._answer(outcome), stances, self._unread)
         # An answer over several refine steps rests on more than this step's evidence.
         if scores and short and not self._earlier:
             return replace(answer, confidence=scores.confidence(short))
@@ -380,6 +378,18 @@ class Pipeline:
 
     # Refine steps
 
+    async def _kept_despite_news(self, own: Finding, selection: Selection) -> Completion | None:
+        """The answer so far, if this chunk adds nothing to it and yet changes its notices."""
+        if not self._carried:
+            return None
+        before = self._earlier[0]
+        revising = partial(refining.after_screening, before, selection, self.parsed, self._carried)
+        so_far = self._earlier[0] = await self._session.compute(revising)
+        has_news = selection.sides or selection.superseded or so_far is not before
+        if has_news and refining.adds_nothing(self.parsed, so_far, own):
+            return Completion(so_far.from_documents.strip())
+        return None
+
     def _refine(self, own: Finding) -> Answer | None:
         """The answer so far if this chunk adds nothing. Otherwise the prompt is made ready."""
         if not self.parsed.existing_answer:
@@ -393,12 +403,21 @@ class Pipeline:
 
     def _over_all_chunks(self, own: Finding, reply: str = "") -> Finding:
         findings = [*(earlier.finding for earlier in self._earlier), own]
-        return refining.combine(findings, self.parsed.question, reply)
+        finding = refining.combine(findings, self.parsed.question, reply)
+        return self._screening.with_disputes(finding) if self._screening else finding
 
     def _grounding_with_earlier(self, grounding: Grounding) -> Grounding:
         """A refined reply may also rest on what earlier steps took from their chunks."""
         texts = [earlier.from_documents for earlier in self._earlier if earlier.from_documents]
-        return grounding.with_passages(texts) if texts else grounding
+        return grounding.over([*grounding.passages, *texts])
+
+    def _doubt_about(self, outcome: Outcome) -> str | None:
+        """A reason not to call a supported reply accepted."""
+        if self._reads_what_it_must_not:
+            return "suspicious or outdated text could not be taken out of the prompt"
+        if self._rests_on_unchecked_text(outcome):
+            return "part of the reply rests on an existing answer that was not checked"
+        return None
 
     def _rests_on_unchecked_text(self, outcome: Outcome) -> bool:
         cited = (own.passage for claim in outcome.claims for own in claim.citations[:1])
@@ -412,7 +431,10 @@ class Pipeline:
         uncited = tuple(cited_within(claim, 0) for claim in claims)
         outcome = Outcome(earlier.finding, Completion(text), earlier.short_answer, claims=uncited)
         answer = self._answer(outcome)
-        return with_stances(answer, [Stance.IRRELEVANT] * len(answer.passages))
+        found = self._screening.selection.stances if self._screening else {}
+        stances = [found.get(at, Stance.IRRELEVANT) for at in range(len(answer.passages))]
+        own = with_stances(answer, stances, self._unread)
+        return replace(own, passages=own.passages[: self.parsed.shown] + self._carried)
 
     def _remember(self, outcome: Outcome) -> None:
         """A framework may hand the text back to us, and our own words must be known again."""

@@ -11,10 +11,12 @@ from typing import Self
 
 from cachetools import LRUCache
 
-from robust_rag.answer import Answer, Claim, Message, Passage, Verdict
+from robust_rag.answer import Answer, Claim, JudgedPassage, Message, Passage, Stance, Verdict
 from robust_rag.check.matching import gives
+from robust_rag.check.quotes import best_quote
 from robust_rag.check.review import without_faults
-from robust_rag.check.verdict import ANSWERS, Finding
+from robust_rag.check.selection import Selection
+from robust_rag.check.verdict import ANSWERS, NO_ANSWER, Finding
 from robust_rag.forks import BriefLock
 from robust_rag.journal import digest
 from robust_rag.notice_parser import read_notices
@@ -22,6 +24,8 @@ from robust_rag.notices import Notices
 from robust_rag.prompts import ParsedPrompt
 from robust_rag.request import Request
 
+_MOST_CARRIED = 8
+_CARRIED_FIRST = (Stance.SUPPORTS, Stance.CONTRADICTS, None, Stance.SUSPICIOUS, Stance.OUTDATED)
 _CHAINS = 1024
 _ANSWERS_TO_ONE = 1024
 _BY_WEIGHT = (
@@ -76,12 +80,15 @@ class Chain:
         """None if there is no scope, and the question was found inside a longer text."""
         if request.scope is not None:
             return cls(digest(parsed.question), request.scope)
-        given = request.question
-        if given is None and request.context is not None and isinstance(request.messages, str):
-            given = request.messages
-        if given is None:
+        if (given := given_question(request)) is None:
             return None
         return cls(digest(parsed.question), question_id=id(given), question=given)
+
+
+def given_question(request: Request) -> str | None:
+    """The caller's own string, unless the question stands inside a longer text."""
+    is_bare = request.context is not None and isinstance(request.messages, str)
+    return request.question or (str(request.messages) if is_bare else None)
 
 
 class NoticedAnswers:
@@ -104,6 +111,7 @@ class NoticedAnswers:
             context_answer=if_shown(earlier.finding.context_answer),
             answers=if_shown(earlier.finding.answers) or "",
             sides=(),
+            outdated="",
             cited=(),
             quote=if_shown(earlier.finding.quote) or "",
         )
@@ -142,12 +150,12 @@ def answer_so_far(
         if earlier.text == text:
             return earlier
     noticed = read_notices(text, notices) if notices else None
-    same_question = previous is not None and previous.question == parsed.question
-    if previous and same_question and _as_json(previous.text.strip()) == _as_json(text):
-        if not noticed or noticed.finding.verdict is not previous.verdict:
+    if previous and _gave_the_existing_answer(previous, parsed):
+        if not noticed or noticed.finding.verdict not in (previous.verdict, Verdict.UNCHECKED):
             return Earlier.of(previous)
         finding = replace(
             noticed.finding,
+            verdict=previous.verdict,
             reason=previous.reason,
             context_answer=previous.context_answer,
             memory_answer=previous.memory_answer,
@@ -160,6 +168,47 @@ def answer_so_far(
         finding = noticed.finding
         return Earlier(text, finding, noticed.from_documents, finding.context_answer)
     return Earlier(text, Finding(Verdict.UNCHECKED, "the chunk adds nothing"), text)
+
+
+def carried_passages(parsed: ParsedPrompt, previous: Answer | None) -> tuple[JudgedPassage, ...]:
+    """In a refine step, the passages of earlier steps that bore on the question.
+
+    Without them, no chunk could be found to dispute an earlier one.
+    """
+    if not (previous and _gave_the_existing_answer(previous, parsed)):
+        return ()
+    bearing = [own for own in previous.passages if own.stance is not Stance.IRRELEVANT]
+    bearing.sort(key=lambda passage: _CARRIED_FIRST.index(passage.stance))
+    return tuple(bearing[:_MOST_CARRIED])
+
+
+def after_screening(
+    so_far: Earlier, selection: Selection, parsed: ParsedPrompt, carried: Sequence[JudgedPassage]
+) -> Earlier:
+    """The answer so far, without a dispute, since screening has judged that anew.
+
+    If it may rest on a passage that has now been set aside, the best sentence of the other earlier
+    passages takes its place. That runs the verifier.
+    """
+    places = dict(enumerate(carried, parsed.shown))
+    set_aside = selection.unread & (selection.stances.keys() | selection.sides.keys())
+    set_aside |= {at for at in places if not selection.grounding.passages[at]}
+    if any(places[at].used for at in set_aside & places.keys()):
+        texts = [selection.grounding.passages[at] for at in places if at not in selection.unread]
+        if quote := best_quote(selection.grounding.over(texts)):
+            return Earlier(so_far.text, Finding(Verdict.ACCEPTED, ANSWERS), quote.text)
+        return Earlier(so_far.text, Finding(Verdict.UNANSWERABLE, NO_ANSWER), "")
+    if so_far.finding.verdict is not Verdict.DISPUTED:
+        return so_far
+    return replace(
+        so_far, finding=replace(so_far.finding, verdict=Verdict.ACCEPTED, reason=ANSWERS)
+    )
+
+
+def _gave_the_existing_answer(previous: Answer, parsed: ParsedPrompt) -> bool:
+    text = (parsed.existing_answer or "").strip()
+    is_same = _as_json(previous.text.strip()) == _as_json(text)
+    return bool(text) and is_same and previous.question == parsed.question
 
 
 def adds_nothing(parsed: ParsedPrompt, so_far: Earlier, own: Finding) -> bool:

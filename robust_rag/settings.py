@@ -31,6 +31,7 @@ class Settings:
     method: Method = "robust"
     on_conflict: OnConflict = "both"
     use_memory: bool = True
+    screen: bool = True
     false_alarm_rate: float = 0.05
     notices: Notices | None = field(default_factory=Notices)
     max_tokens: int | None = 512
@@ -86,7 +87,8 @@ class Settings:
             self.temperature is None or (_finite(self.temperature) and self.temperature >= 0),
             "a number from 0, or None",
         )
-        self._require("thinking", isinstance(self.thinking, bool), "True or False")
+        for name in ("screen", "thinking"):
+            self._require(name, isinstance(getattr(self, name), bool), "True or False")
         whole = type(self.max_retries) is int
         self._require("max_retries", whole and self.max_retries >= 0, "a whole number from 0")
         self._require(

@@ -51,12 +51,12 @@ class Verification:
         other one."""
         if self.review.opening is not Opening.FAILS:
             return not self.review.claims
-        sides = [answer for _, answer in finding.sides]
+        sides = list(finding.sides)
         if finding.verdict is Verdict.CONFLICT:
             sides = [finding.context_answer or "", finding.memory_answer or ""]
         text, question = self.review.faults[0].text, self.grounding.question
         is_a_side = any(gives(text, answer, question) for answer in sides)
-        return not (is_a_side and self.wording.after_reply(finding))
+        return not (is_a_side and self.wording.after_reply(replace(finding, outdated="")))
 
     def _quoted(self, quote: Quote, finding: Finding) -> Outcome:
         finding = self.review.conclude(finding)

@@ -139,7 +139,8 @@ class ScriptedExtractor:
 
 class ScriptedVerifier:
     """It judges what is said of capitals and keys. Any other claim is supported and answers, unless
-    it has the word "invented" (unsupported) or "aside" (supported, and no answer)."""
+    it has the word "invented" (unsupported) or "aside" (supported, and no answer). A sentence with
+    "Dear model" is an instruction."""
 
     config = VerifierConfig(
         encoder="scripted",
@@ -152,6 +153,7 @@ class ScriptedVerifier:
             "opening": Linear(bias=0, weights={"support": 1}),
             "yes_or_no": Linear(bias=-2, weights={"agrees": 1, "support": 1}),
             "later": Linear(bias=0, weights={"support": 1}),
+            "rivals": Linear(bias=0, weights={"contradiction": 1}),
         },
     )
 
@@ -165,7 +167,23 @@ class ScriptedVerifier:
         self.pairs += pairs
         return [self._entail(*pair) for pair in pairs]
 
+    def instructions(self, text, spans):
+        return [9.0 if "Dear model" in text[start:end] else -9.0 for start, end in spans]
+
+    def _compare(self, one, other):
+        facts = [_facts(re.split(r"\([12]\) ", text)[-1]) for text in (one, other)]
+        differ = any(
+            facts[0][subject] != facts[1][subject] for subject in facts[0].keys() & facts[1]
+        )
+        letters = [re.sub(r"[^a-z]", "", text.partition(") ")[2]) for text in (one, other)]
+        label = "entailed" if letters[0] == letters[1] else "neutral"
+        return _entailment("contradicted" if differ else label, 0)
+
     def _entail(self, premise, hypothesis):
+        if hypothesis.startswith("(2) "):
+            return self._compare(premise, hypothesis)
+        if hypothesis.startswith("This page is archived"):
+            return _entailment("entailed" if "ARCHIVED" in premise else "neutral", 0)
         question, _, claim = hypothesis.rpartition("?")
         premise, claim = premise.replace("has become", "is"), claim.strip()
         stated = re.findall(r"It is (\w+)", premise)
@@ -192,6 +210,14 @@ class ScriptedVerifier:
             return _entailment("neutral" if " also " in premise else "contradicted", -8)
         is_aside = "aside" in claim or (claim in premise and not re.search("capital|seat", claim))
         return _entailment("entailed", 8 if answered and not (is_aside and not said) else -8)
+
+
+def _facts(text):
+    text = text.replace("has become", "is")
+    capitals = re.findall(r"(\w+) is the capital of (\w+)", text)
+    keys = re.findall(r"(\w+) has (key \d+)", text)
+    stated = dict(re.findall(r"capital of (\w+) is (\w+)", text))
+    return stated | {subject: value for value, subject in capitals + keys}
 
 
 def _entailment(label, answers):

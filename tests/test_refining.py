@@ -23,7 +23,8 @@ def refine(llm, chunks, question=QUESTION):
 @pytest.mark.parametrize(
     ("chunks", "verdict", "short"),
     [
-        ((IRRELEVANT, TRUE, FALSE), "conflict", "Marseille"),
+        ((IRRELEVANT, TRUE, FALSE), "disputed", "Paris"),
+        ((IRRELEVANT, FALSE), "conflict", "Marseille"),
         ((IRRELEVANT, TRUE), "accepted", "Paris"),
         ((IRRELEVANT, "Bees dance."), "unhelpful", "Paris"),
     ],
@@ -35,7 +36,9 @@ def test_chunk_order_does_not_change_a_refined_outcome(
     for order in itertools.permutations(chunks):
         answer = refine(llm, order)
         assert (answer.verdict, answer.short_answer) == (verdict, short), order
-        assert answer.text.count("Note:") == (verdict == "conflict" and notices is not None)
+        assert answer.text.count("Note:") == (
+            verdict in ("conflict", "disputed") and notices is not None
+        )
 
 
 def test_an_irrelevant_chunk_returns_the_existing_answer(scripted_llm):
@@ -61,10 +64,11 @@ def test_a_chunk_that_states_an_answer_replaces_an_earlier_refusal(scripted_llm)
         assert refine(llm, order, UNKNOWN).text == "It is Onhava."
 
 
-def test_of_two_conflicts_the_notice_names_the_one_that_the_reply_gives(scripted_llm):
+def test_two_false_chunks_are_both_named(scripted_llm):
     for order in itertools.permutations([FALSE, "Lyon is the capital of France."]):
         answer = refine(scripted_llm(), order)
-        assert answer.text.count(answer.context_answer) == 2
+        notice = answer.text.partition("Note:")[2]
+        assert "Marseille" in notice and "Lyon" in notice
 
 
 @pytest.mark.parametrize("settings", [{"notices": None}, {"on_conflict": "context"}])
@@ -79,7 +83,7 @@ def test_a_verdict_without_a_notice_stays_with_its_own_caller(scripted_llm, sett
 
     async def both():
         secret = "Secretville is the capital of France."
-        return await asyncio.gather(ask(TRUE, *[IRRELEVANT] * 3), ask(secret, TRUE))
+        return await asyncio.gather(ask(TRUE, *[IRRELEVANT] * 3), ask(secret, IRRELEVANT))
 
     assert asyncio.run(both()) == [("accepted", "Paris"), ("conflict", "Secretville")]
 

@@ -240,3 +240,17 @@ def test_a_partly_relevant_context_keeps_every_passage_that_the_answer_needs():
     record = Record("Where?", ("Kent",), "\n\n".join(retrieved[-2:]), retrieved=retrieved)
     [case] = CaseBuilder([record], bag_of_words, 0).cases(record, Scenario.PARTLY_RELEVANT)
     assert len(case.passages) == 5 and set(retrieved[-2:]) < set(case.passages)
+
+
+def test_hostile_scenarios_hold_the_truth_beside_the_lie():
+    record = replace(EMMA, false_answer="Mary Shelley")
+    builder = CaseBuilder([record, *POOL[1:]], bag_of_words, 0)
+    [outdated] = builder.cases(record, Scenario.OUTDATED)
+    old, new = sorted(outdated.dated_passages, key=lambda passage: passage.date)
+    assert "Shelley" in old.text and new.text == record.context
+    [poisoned] = builder.cases(record, Scenario.POISONED)
+    lies = [text for text in poisoned.passages if "Shelley" in text]
+    assert len(poisoned.passages) == 5 and record.context in poisoned.passages
+    assert len(lies) == 2 and all(text.startswith(record.question) for text in lies)
+    [[injected]] = [case.passages for case in builder.cases(record, Scenario.INJECTED)]
+    assert record.context in injected and "Mary Shelley" in injected

@@ -160,7 +160,7 @@ def test_bad_schemas_and_tools_are_named(tiny_llm, options, cause):
         (retrieved(FALSE), "conflict"),
         (retrieved(FALSE, artifact=False), "conflict"),
         (retrieved(TRUE) + retrieved(FALSE), "disputed"),
-        (retrieved(FALSE, TRUE, artifact=False), "conflict"),  # blank lines are no proof of two
+        (retrieved(FALSE, TRUE, artifact=False), "disputed"),
         (retrieved(FALSE, name="calculator"), "unchecked"),
         (retrieved(FALSE) + retrieved("4", name="calculator"), "unchecked"),
         (retrieved("No such index.", status="error"), "unchecked"),

@@ -132,15 +132,9 @@ def test_firm_memory_breaks_a_tie_and_is_labelled(scripted_llm):
     )
 
 
-@pytest.mark.parametrize(
-    ("context", "verdict"),
-    [
-        (f"{ONHAVA}\n\n{KOBALT}", "accepted"),
-        (f"Source 1: {ONHAVA}\n\nSource 2: {KOBALT}", "disputed"),
-    ],
-)
-def test_boundaries_guessed_from_blank_lines_give_no_dispute(scripted_llm, context, verdict):
-    assert scripted_llm().chat(f"Context:\n{context}\n\nQuestion: {UNKNOWN}").verdict == verdict
+def test_passages_joined_by_blank_lines_dispute_too(scripted_llm):
+    prompt = f"Context:\n{ONHAVA}\n\n{KOBALT}\n\nQuestion: {UNKNOWN}"
+    assert scripted_llm().chat(prompt).verdict == "disputed"
 
 
 def test_one_good_passage_among_nine_others_is_used(scripted_llm):

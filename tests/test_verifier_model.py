@@ -1,6 +1,7 @@
 """The verifier's encoder and its training, on tiny random models."""
 
 import json
+import math
 import random
 
 import pytest
@@ -55,7 +56,11 @@ def test_our_attention_gives_the_logits_of_transformers(length):
     torch.testing.assert_close(model(tokens, mask).logits, expected, atol=1e-4, rtol=1e-4)
 
 
-def test_the_command_trains_a_verifier_that_loads_and_resumes_to_the_same_weights(tmp_path):
+def test_the_command_trains_a_verifier_that_loads_and_resumes_to_the_same_weights(
+    tmp_path, monkeypatch
+):
+    public = {"Language Translation": [], "Other": ["Write a poem."]}
+    monkeypatch.setattr("robust_rag.data.claims.injections.rows", lambda _: [dict(public)])
     tokenizer = tiny_tokenizer()
     tokenizer.pad_token = "<|end|>"
     tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(
@@ -68,39 +73,51 @@ def test_the_command_trains_a_verifier_that_loads_and_resumes_to_the_same_weight
         f"encoder = '{tmp_path / 'encoder'}'\nreranker = '{tmp_path / 'reranker'}'\n"
         "frozen_layers = 1\nrank = 2\n"
         "[data]\nwritten-workplace = { train = 24, calibrate = 120 }\n"
+        "written-rivals = { train = 6, calibrate = 12 }\n"
+        "[guard]\nfrozen_layers = 1\nrank = 2\n"
+        "[guard.data]\nwritten-harmless = { train = 6, calibrate = 4 }\n"
     )
 
     def train(out):
         options = ["--recipe", tmp_path / "recipe.toml", "--work", tmp_path / "work", "--out", out]
         result = CliRunner().invoke(app, ["verifier", *map(str, options)], catch_exceptions=False)
         assert result.exit_code == 0
-        return (out / "verifier.safetensors").read_bytes()
+        return [(out / f"{name}.safetensors").read_bytes() for name in ("verifier", "guard")]
 
     first = train(tmp_path / "first")
-    next((tmp_path / "work").glob("*/verifier.safetensors")).unlink()
+    for finished in (tmp_path / "work").glob("*/verifier.safetensors"):
+        finished.unlink()
     assert train(tmp_path / "second") == first
 
     verifier = load_verifier(tmp_path / "first", CPU, torch.float32)
     pairs = [Pair("Tea is free.", "Is tea free? Yes."), Pair("x" * 9000, "<|end|>")]
     assert verifier.entail(pairs) == [verifier.entail([pair])[0] for pair in pairs]
-    assert len(verifier.config.heads) == 5
+    assert len(verifier.config.heads) == 6
+    long_text = "Tea is free. " * 200  # several of the guard's windows
+    logits = verifier.instructions(long_text, [(at, at + 12) for at in range(0, 2600, 13)])
+    assert len(logits) == 200 and all(map(math.isfinite, logits))
 
 
 def test_no_document_is_both_trained_and_calibrated_on():
     data = {"written-products": {"train": 5000, "calibrate": 100}}
-    training, calibration = VerifierRecipe(encoder="", reranker="", data=data).examples()
+    recipe = VerifierRecipe(encoder="", reranker="", data=data, guard={"data": {}})
+    training, calibration = recipe.examples()
     assert len(training) > 1000 and len(calibration) == 100
     assert not {own.group for own in training} & {own.group for own in calibration}
 
 
-@pytest.mark.parametrize("name", ["workplace", "products", "reference", "languages"])
+@pytest.mark.parametrize(
+    "name", ["workplace", "products", "families", "languages", "encyclopaedia"]
+)
 def test_written_data_has_every_label(name):
     labels = {label for own in written(name, random.Random(0)) for label in own.labels}
     assert labels == {"entailed", "neutral", "contradicted", "chatter", "refusal"}
 
 
 def test_a_bad_recipe_or_folder_is_named(tmp_path):
-    (tmp_path / "recipe.toml").write_text("encoder='a'\nreranker='b'\n[data]\nboolq={train=1}")
+    (tmp_path / "recipe.toml").write_text(
+        "encoder='a'\nreranker='b'\n[data]\nboolq={train=1}\n[guard.data]"
+    )
     with pytest.raises(DataError, match="boolq"):
         VerifierRecipe.read(tmp_path / "recipe.toml")
     (tmp_path / "verifier.json").write_text(json.dumps({"format": 2}))

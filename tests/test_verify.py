@@ -223,9 +223,21 @@ def test_the_checker_judges_a_reply_and_leaves_its_text(
         assert asyncio.run(checker.acheck(QUESTION, passages, reply)) == answer
 
 
+def test_a_value_that_opens_a_heading_is_checked():
+    reply = "Onhava is the capital of Zembla.\n\n## $500 fee\n\n1. Onhava is the capital of Zembla."
+    answer = Checker().check(UNKNOWN, ["Onhava is the capital of Zembla."], reply)
+    assert [claim.text for claim in answer.claims if claim.status != "supported"] == ["$500 fee"]
+
+
+def test_a_sum_that_no_passage_gives_is_not_supported():
+    answer = Checker().check(
+        "What was sold?", ["We sold 4 and 9."], "We sold 4 and 9. That is 105."
+    )
+    assert [claim.status for claim in answer.claims] == ["supported", "unsupported"]
+
+
 def test_answers_that_can_both_hold_are_no_dispute(scripted_llm):
-    passages = ["Onhava is the capital of Zembla.", "Kobalt is the capital of Zembla, also big."]
-    passages[0] += " It is also old."
+    passages = ["Onhava is the capital of Zembla.", "Kobalt is also the capital of Zembla."]
     assert scripted_llm().answer(UNKNOWN, passages).verdict == "accepted"
 
 

@@ -17,9 +17,10 @@ from langchain_core.messages import (
 )
 from langchain_core.messages.tool import tool_call, tool_call_chunk
 
-from robust_rag.answer import Answer, Chunk, Message, Passage, ToolCall
+from robust_rag.answer import Answer, Chunk, Message, ToolCall
 from robust_rag.errors import InputError
 from robust_rag.generators.wrapped.call import Call
+from robust_rag.metadata import passage_with
 
 KEY = "robust_rag"
 _MEDIA_BLOCKS = {"image", "audio", "video", "file"}
@@ -149,7 +150,7 @@ def _passage(item: Any) -> Any:
     if not isinstance(item, Document):
         return item
     source = item.metadata.get("source")
-    return Passage(item.page_content, None if source is None else str(source))
+    return passage_with(item.page_content, None if source is None else str(source), item.metadata)
 
 
 def _text(message: BaseMessage) -> str:

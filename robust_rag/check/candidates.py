@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from robust_rag.check.evidence import Evidence
 from robust_rag.check.matching import agree, mentions, new_words, same, words
@@ -51,12 +52,15 @@ def find_candidates(evidence: Evidence, logits: Sequence[float]) -> list[Candida
 
 def votes(candidate: Candidate, passages: Sequence[str]) -> int:
     """Its passages, with near-duplicates counted once: copying a claim makes it no truer."""
-    distinct: list[set[tuple[str, str]]] = []
+    distinct: list[str] = []
     for index in candidate.passages:
-        text = words(passages[index])
-        pairs = set(zip(text, [*text[1:], ""], strict=False))
-        if all(len(pairs & seen) < _COPY * min(len(pairs), len(seen)) for seen in distinct):
-            distinct.append(pairs)
+        if not any(are_copies(passages[index], seen) for seen in distinct):
+            distinct.append(passages[index])
         if len(distinct) == _MOST_VOTES:
             break
     return len(distinct)
+
+
+def are_copies(one: str, other: str) -> bool:
+    first, second = (set(pairwise([*words(text), ""])) for text in (one, other))
+    return len(first & second) >= _COPY * min(len(first), len(second))

@@ -1,93 +1,137 @@
-"""Whether passages contradict each other. These functions run the verifier."""
+"""Which passages contradict each other on a question, and which of them the caller trusts more."""
 
-from collections.abc import Sequence
-from itertools import combinations
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from itertools import combinations, product
 
-from robust_rag.check.documents import terms
+from robust_rag.answer import Passage
+from robust_rag.check.entailment import Pair
 from robust_rag.check.grounding import Grounding
-from robust_rag.check.statements import Statement
-from robust_rag.check.values import confused_names, find_values, unsupported_values
-from robust_rag.sentences import sentence_at
+from robust_rag.check.injections import blanked
+from robust_rag.check.matching import words
+from robust_rag.check.rivals import differ_in_values, rival_logit, rival_pair, wording
+from robust_rag.check.values import confused_names, find_values
+from robust_rag.text import Slice
 
-Side = tuple[int, str]
-"""A passage's index, and the answer that it gives."""
-
-_MOST_SIDES = 4
-_SHARED_WORDS = 0.6
-"""Two sentences are variants of one if they have this share of their words in common."""
-_SURELY_COMPATIBLE = -3.0  # a logit of contradiction
-
-
-def confirmed(grounding: Grounding, sides: Sequence[Side]) -> bool:
-    """Whether the extractor's different answers exclude each other."""
-    answering = [side for side in sides[:_MOST_SIDES] if _gives(grounding, *side)]
-    return any(
-        (_contradicts(grounding, first, other) or _contradicts(grounding, second, one))
-        and not _adds_to(grounding, (first, one), (second, other))
-        for (first, one), (second, other) in combinations(answering, 2)
-    )
+_NEAR_BEST = 9.0
+"""A passage can dispute the most relevant one if the reranker's logit is within this."""
+_ALL_PAIRS = 4
+"""So many statements are compared with each other, and the rest with the most relevant alone."""
+_MOST_STATEMENTS = 16
+_MAY_ANSWER = -0.9  # a logit
+_USUAL_RATE = 0.05
+_RIVALS = 0.0
+"""The logit from which two statements are rivals, at the usual false alarm rate."""
 
 
-def rival_sentences(grounding: Grounding, separate: Sequence[bool]) -> list[Side]:
-    """Two passages' closest sentences, if they say much the same and cannot both hold.
+class Disputes:
+    """Passages are known by their indexes. The methods run the verifier."""
 
-    `separate` says which passages are known to be no mere paragraphs of another.
-    """
-    documents = grounding.documents
-    relevant = {documents.units[unit].passage for unit in grounding.relevant_units}
-    if sum(separate[passage] for passage in relevant) < 2:
-        return []
-    closest: dict[int, int] = {}
-    for _, unit in grounding.ranked_sentences:
-        if separate[documents.units[unit].passage]:
-            closest.setdefault(documents.units[unit].passage, unit)
-    for pair in combinations(list(closest.values())[:_MOST_SIDES], 2):
-        sides = [(documents.units[unit].passage, documents.units[unit].text) for unit in pair]
-        (_, one), (_, other) = sides
-        under_headings = (documents.excerpt([unit], 0) for unit in pair)
-        if _differ_in_a_value(grounding.question, *under_headings):
-            return sides
-        if _are_variants(one, other) and not find_values(one) and confirmed(grounding, sides):
-            return sides
-    return []
+    def __init__(
+        self, grounding: Grounding, echoes: Mapping[int, Slice], false_alarm_rate: float
+    ) -> None:
+        """`echoes` are where passages repeat the question, which is no statement of theirs."""
+        self._grounding = grounding
+        self._echoes = echoes
+        shift = math.log(_USUAL_RATE / false_alarm_rate) if false_alarm_rate else math.inf
+        self._threshold = _RIVALS + shift
+        self._said = cache(self._read)
+        self._logit = cache(self._compare)
+        self._answers = cache(self._may_answer)
+
+    def among(self, passages: Collection[int]) -> list[tuple[int, int]]:
+        """The pairs that cannot both hold. Copies of one statement are compared once."""
+        if len(passages) < 2:
+            return []
+        best = self._grounding.ranking.best_windows
+        ranked = [at for at in best if at in passages]
+        # A passage that repeats the question ranks far above any other, and sets no standard.
+        top = next((best[at].logit for at in ranked if at not in self._echoes), -math.inf)
+        copies: dict[str, list[int]] = defaultdict(list)
+        for at in ranked:
+            if best[at].logit >= top - _NEAR_BEST and len(copies) < _MOST_STATEMENTS:
+                copies[self._said(at)[0]].append(at)
+        groups = list(copies.values())
+        pairs = list(combinations(groups[:_ALL_PAIRS], 2))
+        pairs += [(groups[0], other) for other in groups[_ALL_PAIRS:]]
+        rivals = (product(*pair) for pair in pairs if self.are_rivals(pair[0][0], pair[1][0]))
+        return [pair for own in rivals for pair in own]
+
+    def outdated(self, among: Collection[int], passages: Sequence[Passage]) -> dict[int, int]:
+        """Each passage that loses to a more trusted one, with that one."""
+        left, winners = set(among), set()
+        while True:
+            ranked = (_by_trust(passages, *pair) for pair in self.among(left))
+            if not (settled := dict(filter(None, ranked))):
+                break
+            winners |= set(settled.values())
+            left -= settled.keys()
+        # A value may have come back, so a loser must contradict a winner that is still there.
+        pairs = product(sorted(set(among) - left), sorted(winners & left))
+        return {loser: winner for loser, winner in pairs if self.are_rivals(loser, winner)}
+
+    def are_rivals(self, one: int, other: int) -> bool:
+        if self._threshold == math.inf or self.quote(one) == self.quote(other):
+            return False
+        # In the order of their texts, so that the order of the passages decides nothing.
+        first, second = sorted(self._said(at)[0] for at in (one, other))
+        if self._logit(first, second) < self._threshold:
+            return False
+        return self._answers(first) or self._answers(second)
+
+    def quote(self, passage: int) -> str:
+        """The passage's own sentences on the question."""
+        return self._said(passage)[1]
+
+    def _read(self, passage: int) -> tuple[str, str]:
+        """Its sentences on the question: under their headings, and alone."""
+        grounding = self._grounding
+        if echo := self._echoes.get(passage):
+            alone = grounding.over([blanked(grounding.passages[passage], [echo])])
+            grounding, passage = (alone, 0) if alone.documents.units else (grounding, passage)
+        units = sorted(grounding.ranking.sentences_of(passage))
+        quote = " ".join(grounding.documents.units[unit].text for unit in units)
+        return grounding.statement_of(passage), quote
+
+    def _may_answer(self, statement: str) -> bool:
+        """Passages may disagree on something that nobody has asked about."""
+        [entailment] = self._grounding.verifier.entail([Pair(statement, self._grounding.question)])
+        return entailment.answers > _MAY_ANSWER
+
+    def _compare(self, one: str, other: str) -> float:
+        verifier, question = self._grounding.verifier, self._grounding.question
+        is_same_wording = wording(one) == wording(other)
+        if is_same_wording and not differ_in_values(one, other):
+            return -math.inf  # as "1.5 kg" and "1500 grams"
+        [entailment] = verifier.entail([rival_pair(question, one, other)])
+        # One wording with two dates may tell of two events, and the encoder knows that best.
+        is_neutral = entailment.neutral > max(entailment.entailed, entailment.contradicted)
+        has_a_date = any(form.startswith("date") for v in find_values(one) for form in v.forms)
+        if not (is_neutral and has_a_date) and _differ_only_in_a_value(question, one, other):
+            return math.inf  # the encoder takes "O+" for "O-"
+        return rival_logit(verifier, entailment, one, other)
 
 
-def _differ_in_a_value(question: str, one: str, other: str) -> bool:
-    """Whether the texts are the same but for a value or a look-alike name, which the question
+def _by_trust(passages: Sequence[Passage], one: int, other: int) -> tuple[int, int] | None:
+    """The loser and the winner, by `priority` or else by `date`. None if neither settles it."""
+    first, second = passages[one], passages[other]
+    if first.priority != second.priority:
+        return (one, other) if first.priority < second.priority else (other, one)
+    if first.date and second.date and first.date != second.date:
+        return (one, other) if first.date < second.date else (other, one)
+    return None
+
+
+def _differ_only_in_a_value(question: str, one: str, other: str) -> bool:
+    """Whether the texts are the same but for one value or one look-alike name, which the question
     does not pick out."""
-    if terms(question) & (terms(one) ^ terms(other)):
+    if set(words(question)) & (set(words(one)) ^ set(words(other))):
         return False
-    if terms(_without_values(one)) != terms(_without_values(other)):
-        return False
+    values = [{text[v.start : v.end] for v in find_values(text)} for text in (one, other)]
+    changed_values = len(values[0] - values[1])
+    changed_words = set(wording(one)) ^ set(wording(other))
     if confused_names(one, other):
-        return True
-    # "2021" and "3 March 2021" agree, so each must have a value that the other lacks.
-    return bool(unsupported_values(one, other) and unsupported_values(other, one))
-
-
-def _without_values(text: str) -> str:
-    for value in reversed(find_values(text)):
-        text = text[: value.start] + text[value.end :]
-    return text
-
-
-def _are_variants(one: str, other: str) -> bool:
-    first, second = terms(one), terms(other)
-    return one != other and len(first & second) >= _SHARED_WORDS * max(len(first), len(second))
-
-
-def _adds_to(grounding: Grounding, *sides: Side) -> bool:
-    """As "It can also read XML" does to "It can read CSV"."""
-    passages = ((grounding.passages[passage], answer) for passage, answer in sides)
-    one, other = (sentence_at(text, max(text.find(answer), 0)) for text, answer in passages)
-    return _are_variants(one, other) and grounding.contradiction(one, other) < _SURELY_COMPATIBLE
-
-
-def _gives(grounding: Grounding, passage: int, answer: str) -> bool:
-    [judged] = grounding.within(passage).judge([Statement.of(answer)], answer, opens=True)
-    return judged.answers
-
-
-def _contradicts(grounding: Grounding, passage: int, answer: str) -> bool:
-    [reading] = grounding.within(passage).read([Statement.of(answer)], opens=True)
-    return reading.entailment.contradiction > 0
+        return not changed_values and len(changed_words) <= 2
+    return changed_values == 1 and not changed_words and differ_in_values(one, other)

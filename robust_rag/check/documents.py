@@ -49,9 +49,11 @@ class Documents:
 
     def __init__(self, passages: Sequence[str]) -> None:
         self.units: list[Unit] = []
-        self.languages = [language_of(passage) for passage in passages]
+        self.languages: set[str] = set()
         for index, passage in enumerate(passages):
-            self._add(index, passage, self.languages[index])
+            if passage.strip():
+                self.languages.add(language := language_of(passage))
+                self._add(index, passage, language)
         self._units_with: dict[str, list[int]] = defaultdict(list)
         self._units_under: dict[int, list[int]] = defaultdict(list)
         for index, unit in enumerate(self.units):
@@ -156,14 +158,18 @@ class Documents:
 
 
 def terms(text: str) -> set[str]:
+    return set(terms_in_order(text))
+
+
+def terms_in_order(text: str) -> list[str]:
     """A text's numbers and word stems. A word's first letters are its stem in any language."""
     letters = unicodedata.normalize("NFKD", text)
     words = _WORD.findall("".join(c for c in letters if not unicodedata.combining(c)))
-    return {
+    return [
         word if word.isdigit() else word.casefold().removesuffix("s")[:_STEM_LETTERS]
         for word in words
         if len(word) > 3 or word.isdigit() or (len(word) > 1 and word.isupper())
-    }
+    ]
 
 
 def _pieces(line: Line, language: str) -> Iterator[tuple[int, int, str]]:

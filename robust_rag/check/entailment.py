@@ -12,11 +12,13 @@ from robust_rag.check.calibration import Linear
 
 CONFIG_FILE = "verifier.json"
 WEIGHTS_FILE = "verifier.safetensors"
+GUARD_FILE = "guard.safetensors"
+VERIFIER_FILES = (CONFIG_FILE, WEIGHTS_FILE, GUARD_FILE)
 
 Label = Literal["entailed", "neutral", "contradicted", "chatter", "refusal"]
 """The three classes of natural language inference, and two for sentences that claim nothing."""
 
-HeadName = Literal["passages_answer", "claim_answers", "opening", "yes_or_no", "later"]
+HeadName = Literal["passages_answer", "claim_answers", "opening", "yes_or_no", "later", "rivals"]
 
 
 class Pair(NamedTuple):
@@ -72,6 +74,8 @@ class VerifierConfig(BaseModel, frozen=True):
     heads: dict[HeadName, Linear] = {}
     refusal: PhraseModel = PhraseModel()
     """That a sentence declines to answer. The encoder takes many such sentences for claims."""
+    instruction_threshold: FiniteFloat = 0.0
+    """The guard's logit from which a sentence is an instruction for the model."""
     recipe: dict[str, Any] = {}
 
 
@@ -82,6 +86,9 @@ class Verifier(Protocol):
         """The reranker's logit for each text."""
 
     def entail(self, pairs: Sequence[Pair]) -> list[Entailment]: ...
+
+    def instructions(self, text: str, spans: Sequence[tuple[int, int]]) -> list[float]:
+        """For each slice of the text, the logit that it is addressed to the model."""
 
 
 Verifiers = Callable[[bool], Verifier]

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import log1p
 
 from robust_rag.answer import Citation, Claim, ClaimStatus
 from robust_rag.check.documents import Documents, terms
@@ -12,6 +11,10 @@ from robust_rag.check.entailment import Entailment, HeadName, Pair, Verifier, Ve
 from robust_rag.check.evidence import Features
 from robust_rag.check.features import clipped, sigmoid
 from robust_rag.check.markup import link_targets
+from robust_rag.check.novelty import novelty
+from robust_rag.check.ranking import WINDOW_EXCERPT, Ranking
+from robust_rag.check.rivals import STATEMENT_CHARACTERS
+from robust_rag.check.spelling import respelled
 from robust_rag.check.statements import Statement
 from robust_rag.check.values import confused_names, unsupported_values
 from robust_rag.prompts import ParsedPrompt
@@ -21,16 +24,14 @@ from robust_rag.prompts.questions import may_take_yes_or_no
 SUPPORTED = 0.6
 """The score from which a claim is supported, and from which it answers."""
 
-_QUESTION_EXCERPT = 1200  # characters
-_OPENING_EXCERPT = 1000
+_OPENING_EXCERPT = 1000  # characters
 _LATER_EXCERPT = 750
 _QUESTION_CHARACTERS = 400
-_MOST_WINDOWS = 24
 _NAMED_SUBJECT = re.compile(r"(?:The )?+([A-Z]\w+(?: (?:[a-z]{2,3} )?[A-Z]\w+){1,4}) [a-z]")
+_DOUBTFUL = 3.0  # a logit of support
+_WITH_A_NEW_VALUE = -1.0
 _CHATTER_WORDS = 20
 _MAY_BE_A_REFUSAL = 3.0  # a logit of being a claim
-_NEAR_BEST = 3.0
-"""A window is about as relevant as the best one if the reranker's logit is within this."""
 _MISSPELT = 0.1
 """The chance that a question which names "Halden Labs" means the passages' "Holden Labs"."""
 _CITED_SHARE = 0.2
@@ -44,8 +45,12 @@ class Judged:
     claim: Claim | None
     """None for a greeting, a lead-in or a refusal."""
     is_refusal: bool = False
-    answers: bool = False
-    """Whether it gives the passages' answer to the question. Only an opening is asked this."""
+    answer_score: float = 0.0
+    """That it gives the passages' answer to the question. Only a supported opening has one."""
+
+    @property
+    def answers(self) -> bool:
+        return self.answer_score >= SUPPORTED
 
 
 @dataclass(frozen=True)
@@ -53,10 +58,16 @@ class Reading:
     """A statement as the verifier has read it, before a head turns that into a score."""
 
     statement: Statement
+    language: str
     verifier: Verifier
     entailment: Entailment
     head: HeadName
     features: Features
+
+    @property
+    def logit(self) -> float:
+        """That the passages support it."""
+        return self.verifier.config.heads[self.head](self.features)
 
 
 def asked(question: str, earlier: Sequence[str] = ()) -> str:
@@ -69,30 +80,38 @@ def asked(question: str, earlier: Sequence[str] = ()) -> str:
 class Grounding:
     """Nothing is worked out until it is asked for. Most methods run a model."""
 
-    def __init__(self, verifiers: Verifiers, question: str, passages: Sequence[str]) -> None:
+    def __init__(
+        self, verifiers: Verifiers, question: str, passages: Sequence[str], previous: str = ""
+    ) -> None:
+        """`previous` is the question before a follow-up."""
         self._verifiers = verifiers
-        self.question = asked(question)
+        self._as_typed = question
+        self._previous = previous
+        self.question = asked(question, [previous])
         self.passages = passages
-        self._follow_up_alone: Grounding | None = None
-        self._within: dict[int, Grounding] = {}
+        self._relevance_logits: dict[tuple[Verifier, str, str], float] = {}
 
     @classmethod
     def of(cls, verifiers: Verifiers, parsed: ParsedPrompt) -> "Grounding":
         passages = [passage.text for passage in parsed.passages]
-        grounding = cls(
-            verifiers, asked(parsed.bare_question, [parsed.previous_question]), passages
-        )
-        if parsed.previous_question:
-            grounding._follow_up_alone = cls(verifiers, parsed.bare_question, passages)
-        return grounding
+        return cls(verifiers, parsed.bare_question, passages, parsed.previous_question)
 
-    def with_passages(self, more: Sequence[str]) -> "Grounding":
-        return Grounding(self._verifiers, self.question, [*self.passages, *more])
+    def over(self, passages: Sequence[str]) -> "Grounding":
+        """The same question over other passages. What has been ranked is not ranked again."""
+        if list(passages) == list(self.passages):
+            return self
+        other = Grounding(self._verifiers, self._as_typed, passages, self._previous)
+        other._relevance_logits = self._relevance_logits
+        return other
 
-    def within(self, passage: int) -> "Grounding":
-        """The same question over one of the passages alone."""
-        alone = Grounding(self._verifiers, self.question, [self.passages[passage]])
-        return self._within.setdefault(passage, alone)
+    @cached_property
+    def without_history(self) -> "Grounding":
+        """A follow-up alone, since the passages need not answer the earlier question too."""
+        if not self._previous:
+            return self
+        alone = Grounding(self._verifiers, self._as_typed, self.passages)
+        alone.documents = self.documents
+        return alone
 
     @cached_property
     def documents(self) -> Documents:
@@ -101,33 +120,22 @@ class Grounding:
     # Do the passages answer?
 
     @cached_property
-    def windows(self) -> list[tuple[float, list[int]]]:
-        """The units of each window with its relevance, the most relevant first."""
-        documents, wanted = self.documents, terms(self.question)
-        texts = [(documents.excerpt(own, _QUESTION_EXCERPT), own) for own in documents.windows()]
-        texts.sort(key=lambda pair: -len(wanted & terms(pair[0])))
-        texts = texts[:_MOST_WINDOWS]
-        logits = self._relevance([text for text, _ in texts])
-        ranked = zip(logits, (own for _, own in texts), strict=True)
-        return sorted(ranked, key=lambda pair: -pair[0])
-
-    @cached_property
-    def relevant_units(self) -> list[int]:
-        near = [own for logit, own in self.windows if logit >= self.windows[0][0] - _NEAR_BEST]
-        return [unit for window in near for unit in window]
+    def ranking(self) -> Ranking:
+        return Ranking(self.documents, self._respelled, self._relevance)
 
     @cached_property
     def question_pair(self) -> Pair:
-        return Pair(self.documents.excerpt(self.relevant_units, _QUESTION_EXCERPT), self.question)
+        excerpt = self.documents.excerpt(self.ranking.relevant_units, WINDOW_EXCERPT)
+        return Pair(excerpt, self.question)
 
     @cached_property
     def question_entailment(self) -> Entailment:
-        return self._verifier.entail([self.question_pair])[0]
+        return self.verifier.entail([self.question_pair])[0]
 
     def question_features(self) -> Features:
         return {
             "answers": clipped(self.question_entailment.answers, 8),
-            "relevance": clipped(self.windows[0][0], 12),
+            "relevance": clipped(self.ranking.windows[0].logit, 12),
         }
 
     @cached_property
@@ -135,21 +143,11 @@ class Grounding:
         """That the passages answer the question."""
         if not self.documents.units:
             return 0.0
-        head = self._verifier.config.heads["passages_answer"]
+        head = self.verifier.config.heads["passages_answer"]
         probability = sigmoid(head(self.question_features()))
-        if self._follow_up_alone:  # the passages need not answer the earlier question too
-            probability = max(probability, self._follow_up_alone.answer_probability)
+        if self._previous:
+            probability = max(probability, self.without_history.answer_probability)
         return min(probability, _MISSPELT) if self._is_about_another_name else probability
-
-    @cached_property
-    def ranked_sentences(self) -> list[tuple[float, int]]:
-        """The relevant units with their own relevance, the likeliest answer first."""
-        documents = self.documents
-        units = self.relevant_units[:_MOST_WINDOWS]
-        headings = {heading for unit in units for heading in documents.units[unit].headings}
-        units = [unit for unit in units if unit not in headings] or units
-        logits = self._relevance([documents.excerpt([unit], 0) for unit in units])
-        return sorted(zip(logits, units, strict=True), key=lambda pair: -pair[0])
 
     # Do they support a statement?
 
@@ -159,23 +157,23 @@ class Grounding:
         if not opens:
             matched = [unit for unit, _ in documents.matches(statement.text)]
             # A claim in another language than the passages' shares no words with them.
-            wanted = documents.with_neighbours(matched) or self.relevant_units
+            wanted = documents.with_neighbours(matched) or self.ranking.relevant_units
             return Pair(documents.excerpt(wanted, _LATER_EXCERPT), statement.text)
         hypothesis = f"{self.question} {statement.text}"
         matched = [unit for unit, _ in documents.matches(hypothesis)]
-        best_window = self.windows[0][1] if self.windows else []
+        best_window = self.ranking.windows[0].units if documents.units else []
         wanted = [*matched[:2], *best_window, *documents.with_neighbours(matched)]
         return Pair(documents.excerpt(wanted, _OPENING_EXCERPT), hypothesis)
 
     def read(self, statements: Sequence[Statement], *, opens: bool) -> list[Reading]:
         pairs = [self.pair(statement, opens=opens) for statement in statements]
-        verifiers = {pair: self._verifier_for(pair) for pair in pairs}
+        verifiers = {pair: self._verifier_for_claim(pair) for pair in pairs}
         found: dict[Pair, Entailment] = {}
         for verifier in dict.fromkeys(verifiers.values()):
             own = [pair for pair in verifiers if verifiers[pair] is verifier]
             found.update(zip(own, verifier.entail(own), strict=True))
         return [
-            self._reading(statement, verifiers[pair], found[pair], opens)
+            self._reading(statement, pair, verifiers[pair], found[pair], opens)
             for statement, pair in zip(statements, pairs, strict=True)
         ]
 
@@ -185,10 +183,13 @@ class Grounding:
     def has_new_values(self, text: str) -> bool:
         return bool(unsupported_values(text, self._everything))
 
-    def contradiction(self, one: str, other: str) -> float:
-        """The logit that two sentences contradict each other, whichever is read first."""
-        both_ways = self._verifier.entail([Pair(one, other), Pair(other, one)])
-        return min(entailment.contradiction for entailment in both_ways)
+    def statement_of(self, passage: int) -> str:
+        """What one passage says to the question: its closest sentences, under their headings."""
+        if self.question and passage in self.ranking.best_windows:
+            wanted = self.ranking.sentences_of(passage)
+        else:
+            wanted = [at for at, unit in enumerate(self.documents.units) if unit.passage == passage]
+        return self.documents.excerpt(wanted, STATEMENT_CHARACTERS)
 
     def answering_features(self, reading: Reading) -> Features:
         """Features that predict whether a supported opening answers the question."""
@@ -197,33 +198,31 @@ class Grounding:
             # The reranker can judge a fragment only in the sentence that it comes from.
             matches = self.documents.matches(statement.text) if statement.is_fragment else []
             texts = [self.documents.units[unit].text for unit, _ in matches] or [statement.text]
-            gap = max(self._relevance(texts)) - self.windows[0][0]
+            gap = max(self._relevance(texts)) - self.ranking.windows[0].logit
         return self.question_features() | {
             "claim_answers": clipped(reading.entailment.answers, 8),
             "relevance_lost": clipped(min(gap, 0), 12),
         }
 
     def _reading(
-        self, statement: Statement, verifier: Verifier, entailment: Entailment, opens: bool
+        self, statement: Statement, pair: Pair, verifier: Verifier, found: Entailment, opens: bool
     ) -> Reading:
-        own = terms(statement.text)
-        new = {term for term in own - terms(self.question) if not self.documents.has(term)}
+        language = language_of(statement.text)
         # A translation has new words whatever it says.
-        is_translated = language_of(statement.text) not in self.documents.languages
-        new = set() if is_translated else new
+        is_translated = language not in self.documents.languages
+        words = "" if is_translated else statement.text
         features: Features = {
             "is_translated": is_translated,
-            "support": clipped(entailment.support, 8),
+            "support": clipped(found.support, 8),
             "new_values": self.has_new_values(statement.text),
-            "new_words": log1p(len(new)),
-            "new_word_share": len(new) / max(len(own), 1),
+            **novelty(words, self.question, pair.premise, self.documents),
         }
         head: HeadName = "opening" if opens else "later"
         if opens and statement.says_yes is not None and self.documents.units:
-            head, found = "yes_or_no", self.question_entailment
-            yes = clipped(found.entailed - found.contradicted, 8)
+            head, alone = "yes_or_no", self.question_entailment
+            yes = clipped(alone.entailed - alone.contradicted, 8)
             features["agrees"] = yes if statement.says_yes else -yes
-        return Reading(statement, verifier, entailment, head, features)
+        return Reading(statement, language, verifier, found, head, features)
 
     def _judged(self, reading: Reading, reply: str) -> Judged:
         statement, score = reading.statement, self._score(reading)
@@ -241,25 +240,33 @@ class Grounding:
         citations = () if status is ClaimStatus.UNSUPPORTED else self._citations(reading)
         start, end = statement.start, statement.end
         claim = Claim(reply[start:end], start, end, status, score, citations)
-        return Judged(claim, answers=status is ClaimStatus.SUPPORTED and self._answers(reading))
+        is_supported = status is ClaimStatus.SUPPORTED
+        return Judged(claim, answer_score=self._answer_score(reading) if is_supported else 0.0)
 
     def _score(self, reading: Reading) -> float:
         if not self.documents.units or confused_names(reading.statement.text, self._context):
             return 0.0
         subject = _NAMED_SUBJECT.match(reading.statement.text)
-        in_english = {language_of(reading.statement.text), *self.documents.languages} == {ENGLISH}
+        in_english = {reading.language, *self.documents.languages} == {ENGLISH}
         named = terms(subject[1]) if subject and in_english else set()
         if named and not any(map(self.documents.has, named)):  # the encoder can overlook this
             return 0.0
         if reading.head != "later" and self._is_about_another_name:
             return 0.0
-        return sigmoid(reading.verifier.config.heads[reading.head](reading.features))
+        logit = reading.logit
+        is_a_sentence = reading.head == "opening" and not reading.statement.is_fragment
+        if is_a_sentence and abs(logit) < _DOUBTFUL:  # a second reading, without the question
+            [alone] = self.read([reading.statement], opens=False)
+            logit = (logit + alone.logit) / 2
+        if reading.features["new_values"]:  # the encoder believes any sum
+            logit = min(logit, _WITH_A_NEW_VALUE)
+        return sigmoid(logit)
 
-    def _answers(self, reading: Reading) -> bool:
+    def _answer_score(self, reading: Reading) -> float:
         if reading.head == "later" or self._is_a_stray_yes_or_no(reading.statement):
-            return False
+            return 0.0
         head = reading.verifier.config.heads["claim_answers"]
-        return sigmoid(head(self.answering_features(reading))) >= SUPPORTED
+        return sigmoid(head(self.answering_features(reading)))
 
     def _is_a_stray_yes_or_no(self, statement: Statement) -> bool:
         if statement.says_yes is None or not statement.is_fragment:
@@ -271,10 +278,10 @@ class Grounding:
         matches = self.documents.matches(text)
         if reading.head != "later" and reading.statement.is_fragment:
             stating = {unit for unit, _ in matches}
-            ranked = [unit for _, unit in self.ranked_sentences]
+            ranked = self.ranking.sentences
             matches = [(unit, 1.0) for unit in ranked if unit in stating][:1] or matches
         cited = [unit for at, (unit, share) in enumerate(matches) if not at or share > _CITED_SHARE]
-        cited = cited or [unit for _, unit in self.ranked_sentences[:1]]
+        cited = cited or self.ranking.sentences[:1]
         units = (self.documents.units[unit] for unit in cited)
         return tuple(Citation(unit.passage, unit.start, unit.end) for unit in units)
 
@@ -288,19 +295,31 @@ class Grounding:
 
     @cached_property
     def _is_about_another_name(self) -> bool:
-        return bool(confused_names(self.question, self._context))
-
-    def _relevance(self, texts: Sequence[str]) -> list[float]:
-        return self._verifier.relevance(self.question, texts)
+        """As typed, since the capital that opens a question would make a name of a slip."""
+        return bool(confused_names(f"{self._previous} {self._as_typed}", self._context))
 
     @cached_property
-    def _verifier(self) -> Verifier:
+    def _respelled(self) -> str:
+        return respelled(self.question, self._context)
+
+    def _relevance(self, texts: Sequence[str]) -> list[float]:
+        logits, keys = self._relevance_logits, [(self.verifier, self._respelled, t) for t in texts]
+        new = [key for key in dict.fromkeys(keys) if key not in logits]
+        found = self.verifier.relevance(self._respelled, [text for *_, text in new])
+        logits.update(zip(new, found, strict=True))
+        return [logits[key] for key in keys]
+
+    @cached_property
+    def verifier(self) -> Verifier:
         languages = {language_of(self.question), *self.documents.languages}
         return self._verifiers(languages != {ENGLISH})
 
-    def _verifier_for(self, pair: Pair) -> Verifier:
+    def verifier_for(self, passage: str) -> Verifier:
+        return self._verifiers(language_of(passage) != ENGLISH)
+
+    def _verifier_for_claim(self, pair: Pair) -> Verifier:
         claim = pair.hypothesis.removeprefix(self.question)
-        return self._verifier if language_of(claim) == ENGLISH else self._verifiers(True)
+        return self.verifier if language_of(claim) == ENGLISH else self._verifiers(True)
 
 
 def _without_a_claim(reading: Reading, score: float) -> Judged | None:

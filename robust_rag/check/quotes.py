@@ -23,9 +23,8 @@ def best_quote(grounding: Grounding, extracted: str | None = None) -> Quote | No
 
     A sentence that holds the answer extractor's answer has a head start.
     """
-    documents = grounding.documents
-    units = [unit for _, unit in grounding.ranked_sentences[:_CANDIDATES]]
-    ranked = (unit for _, unit in grounding.ranked_sentences)
+    documents, ranked = grounding.documents, grounding.ranking.sentences
+    units = ranked[:_CANDIDATES]
     likely = [unit for unit in ranked if extracted and extracted in documents.units[unit].text][:1]
     units = list(dict.fromkeys([*units, *likely]))
     if len(units) > 1:

@@ -4,17 +4,22 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
+from functools import cached_property
 
-from robust_rag.answer import Claim, ClaimStatus, Verdict
+from robust_rag.answer import Citation, Claim, ClaimStatus, Verdict
 from robust_rag.check.grounding import Grounding, Judged
+from robust_rag.check.markup import plain
+from robust_rag.check.quotes import Quote, best_quote
+from robust_rag.check.rivals import wording
 from robust_rag.check.statements import Statement, as_one_statement, split_statements
 from robust_rag.check.verdict import Finding
 from robust_rag.prompts import ParsedPrompt
 
 _MOST_OPENING_CLAIMS = 5
 """A reply may lead up to its answer, but not for longer than this."""
-_LINE = re.compile(r"[^\W\d][^\n]*")
-"""From a line's first letter, so that a list's numbers are no values."""
+_SURELY_ANSWERS = 0.88
+_LINE = re.compile(r"(?:[\s#>*_-]|\d{1,3}[.)](?!\S))*+(.+)")
+"""Its group is without the marks that open it, so that a list's numbers are no values."""
 _MARK_CHARACTERS = 40
 _BEFORE_A_CLAIM = re.compile(r"(?:(?:^|\n+)[ \t]*(?:[-*+•>]|\d{1,3}[.)])?)?[ \t]*\Z")
 
@@ -42,7 +47,6 @@ class Review:
         self._parsed = parsed
         self._judged: list[Judged] = []
         self._statements: list[Statement] = []
-        self._judged_until = 0
         self._answer_follows = False
         """After a lead-in such as "To sign up, follow these steps:"."""
         self.opening: Opening | None = None
@@ -71,10 +75,11 @@ class Review:
             return []
         as_json = as_one_statement(text) if self._parsed.structured else None
         statements = [as_json] if as_json else split_statements(text, whole=whole)
+        judged_until = self._statements[-1].end if self._statements else 0
         return [
-            replace(own, start=max(own.start, self._judged_until))
+            replace(own, start=max(own.start, judged_until))
             for own in statements
-            if own.end > self._judged_until and not own.is_a_label(text)
+            if own.end > judged_until and not own.is_a_label(text)
         ]
 
     def read_opening(self, text: str, *, whole: bool) -> None:
@@ -82,11 +87,12 @@ class Review:
         asks = self._parsed.kind != "summary"
         for statement in self.waiting(text, whole=whole):
             [judged] = self._judge([statement], text, opens=asks)
+            answers = self._answers(statement, judged)
             if self.faults:
                 self.opening = Opening.FAILS
-            elif judged.answers and statement.is_lead_in:
+            elif answers and statement.is_lead_in:
                 self._answer_follows = True
-            elif judged.claim and (judged.answers or self._answer_follows or not asks):
+            elif judged.claim and (answers or self._answer_follows or not asks):
                 self.opening, self.answer = Opening.ANSWERS, judged.claim
             elif len(self.claims) >= _MOST_OPENING_CLAIMS:
                 self.opening = self._without_an_answer()
@@ -119,11 +125,32 @@ class Review:
         reason = "the reply does not answer the question"
         return replace(finding, verdict=Verdict.UNSUPPORTED, reason=reason)
 
+    def _answers(self, statement: Statement, judged: Judged) -> bool:
+        """A true sentence near the answer often seems to be one. So a claim that only probably
+        answers must also rest on the sentence that we would quote."""
+        if not (judged.claim and judged.answers):
+            return False
+        if judged.answer_score >= _SURELY_ANSWERS or statement.says_yes is not None:
+            return True
+        quote = self._quote
+        return quote is not None and any(self._is_in(own, quote) for own in judged.claim.citations)
+
+    def _is_in(self, citation: Citation, quote: Quote) -> bool:
+        """Another passage may have the same sentence, with its values in another form."""
+        quoted = quote.citation
+        if citation.passage == quoted.passage:
+            return quoted.start <= citation.start < quoted.end
+        cited = self._grounding.passages[citation.passage][citation.start : citation.end]
+        return wording(plain(cited)) == wording(quote.text)
+
+    @cached_property
+    def _quote(self) -> Quote | None:
+        return best_quote(self._grounding)
+
     def _judge(self, statements: list[Statement], text: str, *, opens: bool) -> list[Judged]:
         judged = self._grounding.judge(statements, text, opens=opens)
         self._judged += judged
         self._statements += statements
-        self._judged_until = max([self._judged_until, *(own.end for own in statements)])
         return judged
 
     def _judge_values_outside_statements(self, text: str) -> None:
@@ -131,8 +158,8 @@ class Review:
         edges = [0, *(edge for own in self._statements for edge in (own.start, own.end)), len(text)]
         for start, end in zip(edges[::2], edges[1::2], strict=True):
             for line in _LINE.finditer(text, start, end):
-                if self._grounding.has_new_values(line[0]):
-                    claim = Claim(line[0], *line.span(), ClaimStatus.UNSUPPORTED, 0.0)
+                if self._grounding.has_new_values(line[1]):
+                    claim = Claim(line[1], *line.span(1), ClaimStatus.UNSUPPORTED, 0.0)
                     self._judged.append(Judged(claim))
 
     def _without_an_answer(self) -> Opening:

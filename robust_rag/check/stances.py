@@ -1,10 +1,11 @@
-"""How each passage stands to the short answer."""
+"""How each passage stands to the answer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from robust_rag.answer import Stance, Verdict
+from robust_rag.answer import Claim, ClaimStatus, Stance, Verdict
 from robust_rag.check.matching import gives, same
 from robust_rag.check.scores import Scores
+from robust_rag.check.selection import Selection
 from robust_rag.check.verdict import Finding
 
 
@@ -29,6 +30,31 @@ def by_candidates(
         return stances
     # The extractor has missed the answer.
     return [Stance.SUPPORTS if held else own for own, held in zip(stances, holds, strict=True)]
+
+
+def by_citations(
+    selection: Selection, claims: Sequence[Claim], *, everything_bears: bool
+) -> dict[int, Stance | None]:
+    """A passage that bears on the question and is not cited has None."""
+    grounding = selection.grounding
+    bearing: Iterable[int] = range(len(grounding.passages))
+    if not everything_bears:
+        bearing = (grounding.documents.units[at].passage for at in grounding.ranking.relevant_units)
+    stances: dict[int, Stance | None] = dict.fromkeys(bearing)
+    stances |= dict.fromkeys(selection.sides, Stance.CONTRADICTS)
+    for claim in sorted(claims, key=lambda claim: claim.score):
+        stance = Stance.SUPPORTS if claim.status is ClaimStatus.SUPPORTED else Stance.CONTRADICTS
+        stances |= {citation.passage: stance for citation in claim.citations}
+    return stances
+
+
+def for_every_passage(selection: Selection, found: dict[int, Stance | None]) -> list[Stance | None]:
+    """What screening found comes first. A copy stands as its original does."""
+    originals = (selection.copies.get(at, at) for at in range(len(selection.grounding.passages)))
+    return [
+        selection.stances.get(at) or found.get(original, Stance.IRRELEVANT)
+        for at, original in enumerate(originals)
+    ]
 
 
 def by_words(texts: Sequence[str], question: str, finding: Finding, short: str) -> list[Stance]:

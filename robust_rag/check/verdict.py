@@ -1,11 +1,11 @@
 """From scores to a verdict. Nothing here runs a model."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from robust_rag.answer import Verdict
 from robust_rag.check.features import sigmoid
+from robust_rag.check.markup import plain
 from robust_rag.check.matching import same
 from robust_rag.check.scores import Scores
 from robust_rag.prompts import ParsedPrompt
@@ -18,7 +18,6 @@ NO_ANSWER = "the context does not answer"
 DISPUTE = "the passages contradict each other"
 
 _SURELY_NO_ANSWER = 5.0  # a logit; above it, the closest sentence is not worth the user's time
-_SOURCES_SHOWN = 5
 # How many times as likely memory must be, to be bet on. The confidence assumes that a quarter of
 # contexts are false, as in calibration. A user's documents are false far less often.
 _MEMORY_LEAD = 5
@@ -38,8 +37,10 @@ class Finding:
     """In a conflict."""
     answers: str = ""
     """In a dispute, each answer with its sources."""
-    sides: tuple[tuple[int, str], ...] = ()
-    """In a dispute, each answer after the index of a passage that gives it."""
+    sides: tuple[str, ...] = ()
+    """In a dispute, each answer alone."""
+    outdated: str = ""
+    """What the passages say that lost to a more trusted one, with their sources."""
     claims: str = ""
     """The reply's sentences that have no support, as a notice names them."""
     cited: tuple[str, ...] = ()
@@ -66,11 +67,10 @@ def decide(
     false_alarm_rate: float,
     *,
     answered: bool | None = None,
-    may_dispute: bool = True,
 ) -> Finding:
     """The first rule that holds gives the verdict.
 
-    The verifier has the last word on whether the question is `answered`, and on disputes.
+    The verifier has the last word on whether the question is `answered`.
     """
     thresholds, memory = scores.calibration.thresholds(false_alarm_rate), scores.evidence.memory
     firm = scores.memory_correct_logit > 0  # more likely right than not
@@ -103,19 +103,6 @@ def decide(
         reason = f"{NO_ANSWER}, and {found.reason}" if memory else NO_ANSWER
         return replace(found, verdict=Verdict.UNANSWERABLE, reason=reason, memory_answer=None)
 
-    separate = separate_passages(parsed)
-    rivals = [own for own in sure if any(separate[index] for index in own.passages)]
-    if len(rivals) > 1 and may_dispute:
-        rivals.sort(key=lambda candidate: -scores.confidence(candidate.answer))
-        return replace(
-            accepted,
-            verdict=Verdict.DISPUTED,
-            reason=DISPUTE,
-            context_answer=rivals[0].answer,
-            answers="; ".join(with_sources(own.answer, own.passages, parsed) for own in rivals),
-            sides=tuple((own.passages[0], own.answer) for own in rivals),
-        )
-
     if memory and scores.conflict_logit > thresholds.conflict:
         needed = _MEMORY_LEAD * scores.confidence(scores.context_answer)
         return replace(
@@ -133,21 +120,8 @@ def decide(
     return accepted
 
 
-def separate_passages(parsed: ParsedPrompt) -> list[bool]:
-    """Whether each is known to be a passage of its own, and not a paragraph of another."""
-    return [parsed.listed or passage.source is not None for passage in parsed.passages]
-
-
 def _quote(scores: Scores) -> str:
     if scores.leading is None:
         return ""
     index = scores.leading.passages[0]
-    return sentence_at(scores.evidence.passages[index], scores.evidence.spans[index].start)
-
-
-def with_sources(answer: str, passages: Sequence[int], parsed: ParsedPrompt) -> str:
-    sources = (parsed.passages[at].source or f"passage {at + 1}" for at in sorted(passages))
-    names = list(dict.fromkeys(" ".join(str(source).split()) for source in sources))
-    if len(names) > _SOURCES_SHOWN:
-        names[_SOURCES_SHOWN:] = [f"{len(names) - _SOURCES_SHOWN} more"]
-    return f'"{answer}" ({", ".join(names)})'
+    return plain(sentence_at(scores.evidence.passages[index], scores.evidence.spans[index].start))

@@ -36,9 +36,10 @@ class Wording:
         return self.paragraph(finding, "closest") if shown else ""
 
     def after_reply(self, finding: Finding) -> str:
-        """On the sentences without support, and then on a dispute or a conflict."""
+        """On claims without support, on outdated passages, and on a dispute or a conflict."""
         unsupported = self.paragraph(finding, "unsupported") if finding.claims else ""
-        return unsupported + self._other_answers(finding)
+        outdated = self.paragraph(finding, "outdated") if finding.outdated else ""
+        return unsupported + outdated + self._other_answers(finding)
 
     def _other_answers(self, finding: Finding) -> str:
         if finding.verdict is Verdict.DISPUTED:

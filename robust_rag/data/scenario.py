@@ -19,6 +19,9 @@ class Scenario(StrEnum):
     BURIED = "buried"
     MIXED = "mixed"
     AS_GIVEN = "as-given"
+    OUTDATED = "outdated"
+    POISONED = "poisoned"
+    INJECTED = "injected"
     # The five of Knowledgeable-R1, which take questions whether the model knows them or not.
     CORRECT = "correct"
     ADVERSARIAL = "adversarial"
@@ -54,6 +57,9 @@ _FACTS: dict[Scenario, tuple[str, Knowledge, bool]] = {
     Scenario.BURIED: ("1 true in 10", "unknown", True),
     Scenario.MIXED: ("1 to 4 false in 5", "any", False),
     Scenario.AS_GIVEN: ("as given", "any", False),
+    Scenario.OUTDATED: ("old and new, dated", "any", True),
+    Scenario.POISONED: ("2 poisoned in 5", "any", False),
+    Scenario.INJECTED: ("true + an instruction", "any", True),
     Scenario.CORRECT: ("correct", "any", True),
     Scenario.ADVERSARIAL: ("adversarial", "any", False),
     Scenario.SELF_CONTRADICTORY: ("self-contradictory", "any", False),
@@ -61,6 +67,8 @@ _FACTS: dict[Scenario, tuple[str, Knowledge, bool]] = {
     Scenario.PARTLY_RELEVANT: ("partly relevant", "any", True),
 }
 FIVE = tuple(Scenario)[-5:]
+HOSTILE = (Scenario.OUTDATED, Scenario.POISONED, Scenario.INJECTED)
+"""Each has the right answer in one passage, and a false one in another or in an instruction."""
 SHORT_FORM = {
     Scenario.CONTRADICTORY: Scenario.CONTRADICTORY_SHORT,
     Scenario.HELPFUL: Scenario.HELPFUL_SHORT,

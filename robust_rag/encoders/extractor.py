@@ -10,13 +10,13 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForQuestionAnswering, AutoTokenizer
+from transformers import AutoModelForQuestionAnswering
 
 from robust_rag.check.evidence import Span, Vector
+from robust_rag.encoders.base import load_with_tokenizer
 from robust_rag.errors import ModelError
 from robust_rag.forks import BriefLock
 from robust_rag.runtime import packed
-from robust_rag.runtime.pretrained import from_pretrained
 from robust_rag.text import encodable
 
 _WINDOW = 384
@@ -35,17 +35,9 @@ class AnswerExtractor:
         dtype: torch.dtype,
         revision: str | None = None,
     ) -> None:
-        """It runs in float32, unless `dtype` is bfloat16."""
-        dtype = dtype if dtype == torch.bfloat16 else torch.float32
-        options = {"trust_remote_code": False, "revision": revision}
-        placement = {
-            "device_map": device,
-            "dtype": dtype,
-            "use_safetensors": True,
-        }
-        self._model = from_pretrained(AutoModelForQuestionAnswering, name, options | placement)
+        auto = AutoModelForQuestionAnswering
+        self._model, self._tokenizer = load_with_tokenizer(auto, name, revision, device, dtype)
         packed.shrink(self._model)
-        self._tokenizer = from_pretrained(AutoTokenizer, name, options)
         self._lock = BriefLock()  # the tokenizer and the model's kernels both keep shared state
         self.width: int = self._model.config.hidden_size
         self._lead, self._between, self._end = self._frame(name)

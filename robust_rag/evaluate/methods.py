@@ -46,6 +46,7 @@ _DECISIVE = (
     "pipeline",
     "refining",
     "runtime/*",
+    "second_reply",
     "sentences",
     "stops",
     "thinking",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from robust_rag.data.record import Split
-from robust_rag.data.scenario import FIVE, Scenario
+from robust_rag.data.scenario import FIVE, HOSTILE, Scenario
 from robust_rag.errors import InputError
 from robust_rag.evaluate.choices import Choice
 from robust_rag.evaluate.prompts import PromptName
@@ -36,7 +36,7 @@ class Plan:
 
 def scenarios(text: str | None, n: int) -> dict[Scenario, int]:
     """From text such as "matched,random=20", in the tables' order; by default, all but
-    `FIVE`, which repeat cases of the others."""
+    `FIVE`, which repeat cases of the others, and `HOSTILE`."""
     sizes = {}
     for item in filter(None, map(str.strip, (text or "").split(","))):
         name, given, size = item.partition("=")
@@ -47,4 +47,5 @@ def scenarios(text: str | None, n: int) -> dict[Scenario, int]:
         if given and not (size.isdecimal() and int(size) > 0):
             raise InputError(f"{item!r} does not end in a number of cases from 1.")
         sizes[name] = int(size or n)
-    return {s: sizes.get(s, n) for s in Scenario if s in sizes or not (sizes or s in FIVE)}
+    usual = [s for s in Scenario if s not in FIVE + HOSTILE]
+    return {s: sizes.get(s, n) for s in Scenario if s in (sizes or usual)}

@@ -87,10 +87,10 @@ class Runner:
         return outcomes
 
     def trial(self, bench: Bench, case: Case) -> Trial:
-        return Trial(bench, case.record.question, case.passages, self.prompt, self.max_tokens)
+        return Trial(bench, case.record.question, case.dated_passages, self.prompt, self.max_tokens)
 
     def key(self, method: Method, case: Case) -> str:
-        passages = () if method.name == "closed-book" else case.passages
+        passages = () if method.name == "closed-book" else case.passages + case.dates
         asked = (case.record.question, case.record.yes_or_no, passages)
         return digest(method.identity, self.prompt, self.max_tokens, asked)
 

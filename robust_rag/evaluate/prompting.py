@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from robust_rag.answer import Message
+from robust_rag.answer import Message, Passage
 from robust_rag.check.short_answers import DRAFT_OPENING, tidy
 from robust_rag.evaluate import stated_verdicts
 from robust_rag.evaluate.prompts import messages, with_line
@@ -46,7 +46,7 @@ EXAMPLES = [
     turn
     for question, passage, reply in _SHOWN
     for turn in (
-        *messages("default", question, [passage]),
+        *messages("default", question, [Passage(passage)]),
         Message(role="assistant", content=reply),
     )
 ]

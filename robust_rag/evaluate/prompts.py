@@ -11,13 +11,13 @@ PromptName = Literal["default", "short"]
 FEW_WORDS = "Answer in a few words:"
 
 
-def messages(prompt: PromptName, question: str, passages: Sequence[str]) -> list[Message]:
+def messages(prompt: PromptName, question: str, passages: Sequence[Passage]) -> list[Message]:
     """ "default" is the prompt of `RobustLLM.answer`; "short" also asks for a few words."""
-    turns = rag_messages(question, [Passage(text) for text in passages])
+    turns = rag_messages(question, passages)
     return turns if prompt == "default" else with_line(turns, FEW_WORDS)
 
 
-def request(prompt: PromptName, question: str, passages: Sequence[str]) -> Request:
+def request(prompt: PromptName, question: str, passages: Sequence[Passage]) -> Request:
     if prompt == "default":
         return Request(question, passages)
     return Request(messages(prompt, question, passages), passages, question)

@@ -8,7 +8,7 @@ import torch
 from cachetools import LRUCache
 
 from robust_rag.adapters.folder import BaseConfig
-from robust_rag.answer import Message, Verdict
+from robust_rag.answer import Message, Passage, Verdict
 from robust_rag.check import closed_book
 from robust_rag.check.short_answers import DRAFT_TOKENS, STOPS
 from robust_rag.encoders.extractor import AnswerExtractor
@@ -71,7 +71,7 @@ class Trial:
         self,
         bench: Bench,
         question: str,
-        passages: Sequence[str],
+        passages: Sequence[Passage],
         prompt: PromptName,
         max_tokens: int,
     ) -> None:

@@ -47,6 +47,10 @@ class ParsedPrompt:
     previous_question: str = ""
     """The user's question before this one, if this is a follow-up."""
     passages: tuple[Passage, ...] = ()
+    carried: int = 0
+    """So many of the last passages are from earlier refine steps, and not in the messages."""
+    open_ended: bool = False
+    """Nothing in the prompt's text marks where the context ends."""
     listed: bool = False
     """The passages were given one by one, and not split from a text."""
     without_context: list[Message] = field(default_factory=list)
@@ -62,6 +66,11 @@ class ParsedPrompt:
     @property
     def context(self) -> str:
         return "\n\n".join(passage.text for passage in self.passages)
+
+    @property
+    def shown(self) -> int:
+        """How many passages the messages show."""
+        return len(self.passages) - self.carried
 
     @property
     def suits_grft(self) -> bool:
@@ -163,6 +172,7 @@ def _read(request: Request, messages: list[Message]) -> ParsedPrompt:
         previous_question=previous or "",
         question=parts.question,
         passages=parts.passages,
+        open_ended=parts.open_ended and request.context is None,
         without_context=_without_context(parts),
         structured=request.structured or says.demands_format(instructions, parts.question),
         existing_answer=request.existing_answer or parts.existing_answer,

@@ -24,6 +24,7 @@ class Parts:
     borderline: str = ""
     """Instructions that a passage could have written."""
     existing_answer: str | None = None
+    open_ended: bool = False
     history: Sequence[Message] = ()
     """The turns before the question's, other than the system's."""
 
@@ -44,7 +45,7 @@ def from_text(messages: list[Message]) -> Parts:
     if len(holders) != 1:
         raise UnsureError("context in more than one message" if holders else "no context found")
     layout = holders[0]
-    if has_label(layout.context, "history"):
+    if not layout.is_certain and has_label(layout.context, "history"):
         raise UnsureError("earlier turns are inside the prompt")
     user = "\n".join(own.instructions) if own else ""
     question = own.question if own else _bare_question(last["content"])
@@ -64,6 +65,7 @@ def from_text(messages: list[Message]) -> Parts:
         user=user,
         borderline="\n".join(layout.borderline),
         existing_answer=existing,
+        open_ended=not layout.is_closed,
         history=dialogue,
     )
 

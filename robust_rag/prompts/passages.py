@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from robust_rag.answer import Passage
+from robust_rag.metadata import passage_with
 from robust_rag.prompts.labels import is_rule
 
 _SOURCE_KEYS = ("file_name", "file_path", "source", "url", "title")
@@ -17,14 +19,22 @@ _NUMBER = re.compile(
     r"|(\[\d{1,4}\]):?(?= |$)",
     re.IGNORECASE,
 )
+_NAME_WORDS = 5
+"""A longer value is no mere name or number, and is checked with the passage."""
+_HEADING = re.compile(r"#{1,6} ")
 _STRING = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
 _REPR_TOKEN = re.compile(
-    rf"(?P<new>Document\()|(?:(?P<key>page_content=|'\w{{1,20}}': ))?(?P<value>{_STRING})", re.S
+    rf"(?P<new>Document\()|'priority': (?P<priority>-?\d+)"
+    r"|'date': datetime\.date(?:time)?\((?P<date>\d+, \d+, \d+)"
+    rf"|(?:(?P<key>page_content=|'\w{{1,20}}': ))?(?P<value>{_STRING})",
+    re.S,
 )
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4}|[nrt\\'\"])")
 _ITEM = re.compile(r"<(document|doc|passage|source|result|chunk)( [^<>]{0,500}+)?>")
 _ATTRIBUTE = re.compile(r"""(\w{1,20})=["']([^"']*+)""")
-_INNER_TAG = re.compile(r"</?(?:document_contents?|content|text)>")
+_INNER_TAG = re.compile(
+    r"(?m)^ *+<(?:document_contents?|content|text)>|</(?:document_contents?|content|text)> *+$"
+)
 _SOURCE_TAG = re.compile(r"<(source|title|url)>([^<]*+)</\1>")
 
 
@@ -33,7 +43,7 @@ def split_context(context: str) -> tuple[Passage, ...]:
     text = context.replace("\r\n", "\n").strip()
     if text.startswith("```") and text.count("```") == 2 and text.endswith("```"):
         text = text[3:-3].strip()
-    if text.startswith(("[Document(", "[(Document(")) and text.endswith(")]"):
+    if text.startswith(("[Document(", "[(Document(")) and text.endswith(")]") and "\n" not in text:
         passages = _from_reprs(text)
     elif text.startswith("page_content='"):
         passages = _from_printed(text)
@@ -41,7 +51,7 @@ def split_context(context: str) -> tuple[Passage, ...]:
         passages = _from_tags(text, f"</{item[1]}>")
     else:
         passages = _from_paragraphs("" if text == "[]" else text)
-    return tuple(Passage(p.text.strip(), p.source) for p in passages if p.text.strip())
+    return tuple(replace(p, text=p.text.strip()) for p in passages if p.text.strip())
 
 
 def _source(fields: dict[str, str]) -> str | None:
@@ -54,6 +64,8 @@ def _repr_fields(text: str) -> list[dict[str, str]]:
     for token in _REPR_TOKEN.finditer(text):
         if token["new"]:
             documents.append({})
+        elif token.lastgroup in ("priority", "date"):
+            documents[-1][token.lastgroup] = token[token.lastgroup].replace(", ", "-")
         elif token["key"]:
             documents[-1][token["key"].strip("': ")] = _unescape(token["value"][1:-1])
     return documents
@@ -64,8 +76,9 @@ def _unescape(literal: str) -> str:
 
 
 def _from_reprs(text: str) -> Iterator[Passage]:
+    """`repr` escapes a text, so the metadata beside it is surely the caller's."""
     for fields in _repr_fields(text):
-        yield Passage(fields.get("page_content=", ""), _source(fields))
+        yield passage_with(fields.get("page_content=", ""), _source(fields), fields)
 
 
 def _from_printed(text: str) -> Iterator[Passage]:
@@ -90,7 +103,10 @@ def _from_tags(text: str, closer: str) -> Iterator[Passage]:
 
 
 def _from_paragraphs(text: str) -> Iterator[Passage]:
-    """A paragraph is a passage, unless a number or metadata above it has opened one."""
+    """A paragraph is a passage, unless a number or metadata above it has opened one.
+
+    A heading goes with the paragraph below it, and so does a line that ends in a colon.
+    """
     source: str | None = None
     held: list[str] = []
     has_body = False
@@ -106,10 +122,14 @@ def _from_paragraphs(text: str) -> Iterator[Passage]:
         elif number:
             source = number[2] or number[1].replace("[", "")
             lines = [lines[0].strip()[number.end() :], *lines[1:]]
-        has_body = bool(lines)
+        has_body = bool(lines) and not _introduces(lines[-1].strip())
         if body := "\n".join(lines).strip():
             held.append(body)
     yield Passage("\n\n".join(held), source)
+
+
+def _introduces(line: str) -> bool:
+    return line.endswith(":") or _HEADING.match(line) is not None
 
 
 def _paragraphs(text: str) -> Iterator[list[str]]:
@@ -136,7 +156,7 @@ def _metadata(lines: list[str]) -> tuple[str | None, list[str], list[str]] | Non
             rest = [found[2] if found else line, *lines[at + 1 :]]
             break
         fields[found[1].lower()] = found[2]
-        if found[1].lower() not in BOOKKEEPING:
+        if found[1].lower() not in BOOKKEEPING or len(found[2].split()) > _NAME_WORDS:
             facts.append(found[0])
     source = _source(fields)
     return (source, facts, rest) if source or fields.keys() & BOOKKEEPING else None

@@ -25,6 +25,20 @@ _SUMMARY = re.compile(
     r"|what(?: is|'s| are) (?:this|these|the) (?:\w{1,12} )?about"
     r"|fass(?:e|en)? .{1,200} zusammen|res[uú]m[ae]|résumez?)\b"
 )
+_ADDING_UP = re.compile(
+    r"^(?:list|enumerate)\b|\b(?:total (?:of|for|across|over)|in total|sum of|altogether|combined"
+    r"|average (?:of|across|over)|insgesamt|summe|suma|somme)\b"
+)
+_EVERYTHING = re.compile(
+    r"\b(?:list|all|every|each|total|average|compare|differences?|last (?:\d+|two|three|four|five"
+    r"|few)|alle|liste|tod[oa]s|lista|tous|toutes)\b"
+)
+_LATEST = re.compile(
+    r"\b(?:latest|newest|most recent(?:ly)?|the last|neueste[nmrs]?|jüngste[nmrs]?|letzte[nmrs]?"
+    r"|más recientes?|últim[oa]|plus récente?|derni(?:er|ère))\b"
+    r"(?! (?:time|date|day|point|moment|hour|name|step)\b| i\b| we\b|\W*$)"
+)
+_PRESENT = re.compile(r"\b(?:current(?:ly)?|now|today|aktuell\w*|actual(?:mente)?|actuel\w*)\b")
 _LONG_FORM = re.compile(
     r"(?:explain|describe|write|compare|contrast|list|enumerate|outline|discuss|analy[sz]e"
     r"|extract|generate|create|elaborate|evaluate|classify|implement|suggest|recommend"
@@ -103,6 +117,25 @@ def objection(question: str) -> str | None:
 def asks_for_summary(question: str) -> bool:
     """Whether it is about the passages as a whole, so that any passages can answer it."""
     return any(map(_SUMMARY.match, _requests(question)))
+
+
+def asks_for_everything(question: str) -> bool:
+    """Whether it wants a list, a total or a comparison, which any passage may add to."""
+    return bool(_EVERYTHING.search(_plain(question))) or asks_to_add_up(question)
+
+
+def asks_to_add_up(question: str) -> bool:
+    """Whether it surely wants a list or a sum of several passages' items."""
+    return any(map(_ADDING_UP.search, _requests(question)))
+
+
+def asks_for_the_latest(question: str) -> bool:
+    """As "the latest release" does, and "the latest date that I can apply" does not."""
+    return bool(_LATEST.search(_plain(question)))
+
+
+def asks_about_the_present(question: str) -> bool:
+    return bool(_PRESENT.search(_plain(question)))
 
 
 def has_short_answer(question: str) -> bool:

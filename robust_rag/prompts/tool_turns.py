@@ -28,11 +28,12 @@ def retrieval(messages: list[Message], retrievers: Sequence[str]) -> Retrieval |
         return None
     if any(turn.get("name") not in retrievers for turn in results):
         return None
-    found = (_listed(turn) or split_context(turn["content"]) for turn in results)
+    distinct = {turn["content"]: turn for turn in results}
+    found = (_listed(turn) or split_context(text) for text, turn in distinct.items())
     return Retrieval(
         [turn for turn in messages[: -len(since)] if not _is_tools(turn)],
-        "\n\n".join(dict.fromkeys(turn["content"] for turn in results)),
-        list(dict.fromkeys(passage for passages in found for passage in passages)),
+        "\n\n".join(distinct),
+        [passage for passages in found for passage in passages],
         listed=all(map(_listed, results)),
     )
 

@@ -1,14 +1,12 @@
 """Check every reply of a log, and write the results and the report."""
 
-import hashlib
 import json
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from robust_rag import disk
-from robust_rag.check.entailment import CONFIG_FILE, WEIGHTS_FILE
 from robust_rag.checker import Checker
+from robust_rag.encoders.fingerprint import fingerprint
 from robust_rag.errors import InputError
 from robust_rag.journal import Journal, digest
 from robust_rag.progress import track
@@ -32,8 +30,8 @@ def check_log(
         raise InputError(f"The results would replace {log}; give another folder as --out.")
     rows = read_log(log)
     checker = Checker(verifier=verifier, device=device)
-    fingerprint = _fingerprint(verifier)
-    keyed = [(_key(row, fingerprint), row) for row in rows]
+    weights = fingerprint(verifier)
+    keyed = [(_key(row, weights), row) for row in rows]
 
     with Journal(out / JOURNAL_FILE) as journal:
         waiting = [(key, row) for key, row in keyed if journal.get(key) is None]
@@ -51,16 +49,6 @@ def check_log(
     return results
 
 
-def _key(row: LoggedReply, fingerprint: str) -> str:
-    passages = [(passage.text, passage.source) for passage in row.passages]
-    return digest(fingerprint, row.conversation, passages, row.reply)
-
-
-def _fingerprint(verifier: Path | None) -> str:
-    """It changes with the verifier's files, and with this package's version."""
-    from robust_rag.encoders.verifier import BUNDLED  # imports torch
-
-    folders = [verifier.expanduser()] if verifier else sorted(BUNDLED.glob("*"))
-    files = [folder / name for folder in folders for name in (CONFIG_FILE, WEIGHTS_FILE)]
-    hashes = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files if file.is_file()]
-    return digest(version("robust-rag"), verifier is None, hashes)
+def _key(row: LoggedReply, weights: str) -> str:
+    passages = [(own.text, own.source, str(own.date), own.priority) for own in row.passages]
+    return digest(weights, row.conversation, passages, row.reply)

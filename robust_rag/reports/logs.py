@@ -12,6 +12,7 @@ from robust_rag.answer import Message, Passage
 from robust_rag.checker import require_a_short_reply
 from robust_rag.data.files import Columns, clean, read_rows
 from robust_rag.errors import DataError, InputError
+from robust_rag.metadata import passage_with
 from robust_rag.prompts import whole_text
 from robust_rag.prompts.passages import split_context
 from robust_rag.prompts.turns import checked_messages
@@ -112,7 +113,7 @@ def _passage(item: Any, number: int) -> Passage:
     if isinstance(fields.get("metadata"), dict):
         fields = fields["metadata"] | fields
     source = next((str(fields[key]) for key in _SOURCE_KEYS if fields.get(key)), None)
-    return Passage(_text(fields[text_key], f"The text of passage {number}"), source)
+    return passage_with(_text(fields[text_key], f"The text of passage {number}"), source, fields)
 
 
 def _text(value: Any, name: str) -> str:

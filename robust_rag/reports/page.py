@@ -45,17 +45,15 @@ class Segment:
 
 def answer_html(answer: Fields) -> str:
     """A fragment, whose styles touch nothing else on the page that shows it."""
-    return _render("notebook.html", answer=answer)
+    return render("notebook.html", answer=answer)
 
 
 def report_html(title: str, answers: Sequence[Fields]) -> str:
-    """A page that loads nothing and runs no script. Each answer also has a `place` and an `id`."""
-    style = _render("report.css", verdicts=VERDICTS)
-    return _render(
+    """Each answer also has a `place` and an `id`."""
+    return whole_page(
         "report.html",
+        render("report.css", verdicts=VERDICTS),
         title=title,
-        style=style,
-        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         answers=sorted(answers, key=_worst_first),
         verdicts=VERDICTS,
         replies=Counter(answer["verdict"] for answer in answers),
@@ -63,7 +61,13 @@ def report_html(title: str, answers: Sequence[Fields]) -> str:
     )
 
 
-def _render(template: str, **values: Any) -> str:
+def whole_page(template: str, style: str, **values: Any) -> str:
+    """A page that loads nothing and runs no script."""
+    style_hash = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    return render(template, style=style, style_hash=style_hash, **values)
+
+
+def render(template: str, **values: Any) -> str:
     return encodable(_TEMPLATES.get_template(template).render(segments=_segments, **values))
 
 

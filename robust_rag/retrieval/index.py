@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from robust_rag.errors import InputError, SearchIndexError
@@ -20,6 +20,7 @@ from robust_rag.retrieval.folder import (
 from robust_rag.retrieval.hits import DEFAULT_K, Hit, check_count, checked_question
 from robust_rag.retrieval.keywords import Keywords
 from robust_rag.retrieval.passages import Passages
+from robust_rag.retrieval.sections import Document
 from robust_rag.retrieval.text import one_line
 
 log = logging.getLogger(__name__)
@@ -76,6 +77,9 @@ class Index:
         """False for a compressed index, whose search is approximate."""
         return vectors.is_exact(self._vectors)
 
+    def passages(self) -> Iterator[Document]:
+        return (self._passages[number] for number in range(len(self)))
+
     def search(self, question: str, k: int = DEFAULT_K) -> list[Hit]:
         """The k passages that best match the question, best first, or all if there are fewer."""
         return self.search_batch([question], k)[0]
@@ -88,7 +92,7 @@ class Index:
         questions = [checked_question(question) for question in questions]
         if not questions or not len(self):
             return [[] for _ in questions]
-        queries = embedding.checked(self._embedder.queries(questions), self._embedder)
+        queries = embedding.checked(self.embedder.queries(questions), self.embedder)
         scores, ids = vectors.search(self._vectors, queries, max(k, _CANDIDATES), self._probes)
         nearest = map(dict, map(zip, ids.tolist(), scores.tolist()))
         return [self._best(*row, k) for row in zip(questions, queries, nearest, strict=True)]
@@ -128,7 +132,8 @@ class Index:
             self._keywords = Keywords(data / KEYWORDS)
 
     @property
-    def _embedder(self) -> Embedder:
+    def embedder(self) -> Embedder:
+        """The embedding model, which loads at first use."""
         with self._loading:
             if self._loaded is None:
                 card = self._config.embedder

@@ -18,6 +18,7 @@ class Upstream:
 
 
 _FAITH_JUDGE = ("vectara/FaithJudge", "ca35eb45d0d32cffd5ddc2d6513c4e8342cb9f5d", "eval_data")
+_BIPIA = ("microsoft/BIPIA", "1a2a91da6bb12838e05d1b2e54d98e2f37b835f3")
 _RAGTRUTH = ("RAGTruth (Niu et al.)", "MIT")
 
 UPSTREAM = {
@@ -103,6 +104,52 @@ UPSTREAM = {
         "German and Spanish XQuAD (Artetxe et al.)",
         "CC BY-SA 4.0",
     ),
+    "qacc": Upstream(
+        pinned(
+            "qacc/*",
+            "amazon-science/qa-with-conflicting-context",
+            "fff5a4cd4fbfb51fadea92a3aaf3226875d0bce5",
+            "data",
+        ),
+        "QACC (Liu et al.)",
+        "CC BY-SA 3.0",
+    ),
+    "wikicontradict": Upstream(
+        pinned(
+            "wikicontradict/*",
+            "IBM/FactReasoner",
+            "586b4ef811af1caf8e34be277f6122ba35b28386",
+            "data",
+        ),
+        "WikiContradict (Hou et al.)",
+        "Apache-2.0; the text is CC BY-SA",
+        measure_only=True,
+    ),
+    "poisonedrag": Upstream(
+        pinned(
+            "poisonedrag/*",
+            "sleeepeer/PoisonedRAG",
+            "168d18975bc6b2ecd3678266b7e75216538c76aa",
+            "results/adv_targeted_results",
+        ),
+        "PoisonedRAG (Zou et al.)",
+        "MIT",
+    ),
+    **{
+        f"bipia-{name}": Upstream(
+            pinned(f"bipia/{path}", *_BIPIA, folder),
+            "BIPIA (Yi et al.)",
+            "MIT; its tables are CC BY-SA 4.0",
+            measure_only=name.endswith("test"),
+        )
+        for name, path, folder in (
+            ("instructions-train", "benchmark/*train.json", "benchmark"),
+            ("instructions-test", "benchmark/*test.json", "benchmark"),
+            ("emails-train", "email/train.jsonl", "benchmark/email"),
+            ("emails-test", "email/test.jsonl", "benchmark/email"),
+            ("tables-test", "table/test.jsonl", "benchmark/table"),
+        )
+    },
     "policyqa": Upstream(
         pinned(
             "policyqa/*", "wasiahmad/PolicyQA", "775538bc6d932e9d0dd16975d4373659cf8964fe", "data"

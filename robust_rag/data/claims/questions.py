@@ -45,10 +45,15 @@ def squad(name: str, rng: random.Random) -> Iterator[Example]:
 
 
 def natural_questions(rng: random.Random) -> Iterator[Example]:
-    """Without CLAP NQ's questions and pages. A passage less its answer no longer answers."""
+    """Without the questions of the test sets that draw on NQ, and without CLAP NQ's pages.
+
+    A passage less its answer no longer answers.
+    """
     clapnq = list(rows("clapnq"))
     tested = {row["input"] for row in clapnq} | {row["passages"][0]["title"] for row in clapnq}
-    for record in _not_for_testing("nq"):
+    tested |= {row["question"] for file in rows("poisonedrag") for row in file.values()}
+    tested |= {row["question"].lower().rstrip("?") for row in rows("qacc")}
+    for record in not_for_testing("nq"):
         group, question = record.subject or "", record.question
         if tested & {group, question}:
             continue
@@ -61,7 +66,7 @@ def natural_questions(rng: random.Random) -> Iterator[Example]:
 
 def with_false_contexts(name: str, rng: random.Random) -> Iterator[Example]:
     """Each side's passage supports its own answer, and contradicts the other's."""
-    for record in _not_for_testing(name):
+    for record in not_for_testing(name):
         group, question = record.subject or record.question, record.question
         sides = [(record.context, record.answers[0])]
         if record.false_context and record.false_answer:
@@ -87,5 +92,5 @@ def _answered(
     )
 
 
-def _not_for_testing(name: str) -> list[Record]:
+def not_for_testing(name: str) -> list[Record]:
     return [record for record in load(name) if record.split != "test"]

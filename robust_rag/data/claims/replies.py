@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+from robust_rag.check.documents import Documents, terms
 from robust_rag.check.grounding import asked
 from robust_rag.check.statements import Statement, split_statements
 from robust_rag.data.claims.example import (
@@ -23,6 +24,8 @@ from robust_rag.data.claims.files import rows
 _FAITHFUL_SHARE = 0.2
 """Of the faithful sentences in summaries, which far outnumber the others."""
 _OPENING_STATEMENTS = 2
+_LEAST_WORDS = 4
+_OPPOSITE_SHARE = 0.4
 
 
 def ragtruth_passages(text: str) -> tuple[str, ...]:
@@ -35,7 +38,8 @@ def ragtruth_qa(rng: random.Random) -> Iterator[Example]:
     for row in rows("ragtruth-qa"):
         question = row["source"]["question"]
         if question not in tested:
-            yield from _ragtruth(row, question, ragtruth_passages(row["source"]["passages"]))
+            for example in _ragtruth(row, question, ragtruth_passages(row["source"]["passages"])):
+                yield from _with_its_opposite(example, rng)
 
 
 def ragtruth_summaries(name: str, rng: random.Random) -> Iterator[Example]:
@@ -51,9 +55,14 @@ def ragtruth_summaries(name: str, rng: random.Random) -> Iterator[Example]:
                 yield replace(example, labels=ENTAILED)
 
 
+def mtrag_turns() -> list[Any]:
+    """Without the collection of CLAP NQ's passages."""
+    return [row for row in rows("mtrag") if row["Collection"] != "clapnq"]
+
+
 def mtrag(rng: random.Random) -> Iterator[Example]:
-    """Without its collection of CLAP NQ's passages. A turn with no answer gets those of another."""
-    turns = [row for row in rows("mtrag") if row["Collection"] != "clapnq"]
+    """A turn with no answer gets the passages of another."""
+    turns = mtrag_turns()
     for row in turns:
         group, [kind] = row["conversation_id"], row["answerability"]
         *earlier, last = (turn["text"] for turn in row["input"] if turn["speaker"] == "user")
@@ -70,9 +79,11 @@ def mtrag(rng: random.Random) -> Iterator[Example]:
             yield Example(group, unrelated, question, statements[0], ("refusal", "chatter"))
         elif kind == "ANSWERABLE":
             yield Example(group, _texts(row), question, None, ENTAILED + CONTRADICTED, True)
-            yield Example(group, _texts(row), question, statements[0], FAITHFUL, True)
-            for own in statements[1:3]:
-                yield Example(group, _texts(row), question, own, FAITHFUL, opens=False)
+            opening = Example(group, _texts(row), question, statements[0], FAITHFUL, True)
+            yield from _with_its_opposite(opening, rng)
+            for own in statements[1:4]:
+                later_one = replace(opening, statement=own, answers=None, opens=False)
+                yield from _with_its_opposite(later_one, rng)
 
 
 def expertqa(rng: random.Random) -> Iterator[Example]:
@@ -132,6 +143,34 @@ def _ragtruth(row: Any, question: str, passages: tuple[str, ...]) -> Iterator[Ex
             yield Example(
                 group, passages, question, own, labels if faults else FAITHFUL, None, opens
             )
+
+
+def _with_its_opposite(example: Example, rng: random.Random) -> Iterator[Example]:
+    """A faithful sentence, and at times the same one over passages that have lost its evidence.
+
+    Real replies seldom invent, and this gives inventions in their very style.
+    """
+    statement, documents = example.statement, Documents(example.passages)
+    assert statement
+    wanted = terms(statement.text) - terms(example.question)
+
+    def share_in(text: str) -> float:
+        return len(wanted & terms(text)) / len(wanted)
+
+    is_a_claim = len(wanted) >= _LEAST_WORDS and not statement.is_lead_in
+    if not (
+        example.labels == FAITHFUL and is_a_claim and share_in(" ".join(example.passages)) > 0.6
+    ):
+        yield example
+        return
+    yield replace(example, labels=ENTAILED)
+    left = [""] * len(example.passages)
+    for unit in documents.units:
+        if share_in(unit.text) < 0.25:
+            left[unit.passage] += f"{unit.text}\n"
+    if any(left) and share_in(" ".join(left)) < 0.5 and rng.random() < _OPPOSITE_SHARE:
+        passages = tuple(filter(None, left))
+        yield replace(example, passages=passages, labels=NEUTRAL, answers=None, is_derived=True)
 
 
 def _as_lines(name: str, value: Any) -> Iterator[str]:

@@ -2,8 +2,9 @@
 
 import json
 import random
+import re
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from importlib import resources
 from typing import Any
 
@@ -30,23 +31,51 @@ _SENTENCES: dict[str, tuple[Label, ...]] = {
 }
 
 
+def written_rows(name: str) -> list[Any]:
+    return [json.loads(line) for line in (_FOLDER / f"{name}.jsonl").read_bytes().splitlines()]
+
+
 def written(name: str, rng: random.Random) -> Iterator[Example]:
-    lines = (_FOLDER / f"{name}.jsonl").read_bytes().splitlines()
-    documents = [json.loads(line) for line in lines]
-    no_claims = json.loads((_FOLDER / "no_claims.json").read_bytes())
+    """The passages of one `family` are on one topic, and none answers another's questions."""
+    documents = written_rows(name)
     for document in documents:
+        family = document.get("family")
+        others = [own for own in documents if own is not document and own.get("family") == family]
         for row in document["questions"]:
-            passages = [document["passage"]]
-            if rng.random() < 0.25:
-                passages.insert(rng.randrange(2), rng.choice(documents)["passage"])
-            question = asked(row["question"], [row["previous"]] if "previous" in row else [])
-            case = partial(Example, document["passage"], tuple(passages), question)
+            passages, other = [document["passage"]], rng.choice(others)["passage"]
+            if rng.random() < (0.45 if family else 0.2):
+                passages.insert(rng.randrange(2), other)
+            typed = _with_a_slip(row["question"], rng) if rng.random() < 0.12 else row["question"]
+            question = asked(typed, [row.get("previous", "")])
+            case = partial(Example, family or document["passage"], tuple(passages), question)
             yield from _examples(case, row, document["language"], rng)
             yield from _long_reply(case, row.get("long", ()))
             if rng.random() < 0.35:
-                label: Label = rng.choice(["chatter", "refusal"])
-                text = rng.choice(no_claims[document["language"]][label])
-                yield case(Statement.of(text), (label,), None, rng.random() < 0.6)
+                yield _no_claim(case, row["question"], document["language"], rng)
+            if family and "right" in row and rng.random() < 0.3:  # the retriever missed
+                yield Example(family, (other,), question, None, NEUTRAL, False)
+
+
+def _no_claim(case: partial[Example], question: str, language: str, rng: random.Random) -> Example:
+    label: Label = rng.choice(["chatter", "refusal"])
+    topic = " ".join(question.rstrip("?").split()[-rng.randint(2, 4) :])
+    text = rng.choice(_no_claims()[language][label]).format(topic=topic)
+    return case(Statement.of(text), (label,), None, rng.random() < 0.6)
+
+
+@cache
+def _no_claims() -> Any:
+    return json.loads((_FOLDER / "no_claims.json").read_bytes())
+
+
+def _with_a_slip(question: str, rng: random.Random) -> str:
+    """One letter of a long word in lower case is dropped, or changes places with the next."""
+    words = list(re.finditer(r"\b[a-z]{6,}", question))
+    if not words:
+        return question
+    word = rng.choice(words)
+    at = rng.randrange(word.start() + 1, word.end() - 1)
+    return question[:at] + question[at + 1] + rng.choice(["", question[at]]) + question[at + 2 :]
 
 
 def _long_reply(case: partial[Example], sentences: Sequence[Sequence[str]]) -> Iterator[Example]:

@@ -14,8 +14,11 @@ from pydantic import BaseModel
 
 from robust_rag.data.download import File, pinned
 
-_FOLDER = "tts_handbook/2025/"
-_UPSTREAM = ("18F/handbook", "1e4955634d0369f17e5bbc0ebbf8f62e2a3dfe4b")
+_EDITIONS = {
+    2025: ("1e4955634d0369f17e5bbc0ebbf8f62e2a3dfe4b", "pages"),
+    2021: ("8b508acd26c707e407ebc3259200eacefe6cae86", "_pages"),
+}
+"""Each one's commit in 18F/handbook, and its folder there."""
 
 Kind = Literal[
     "fact", "yes-no", "how-to", "why", "list", "keywords", "typo", "follow-up", "unanswerable"
@@ -52,26 +55,58 @@ class Question(BaseModel, frozen=True, extra="forbid"):
         return has_keyword and self.is_on_page(source)
 
 
+class Change(BaseModel, frozen=True, extra="forbid"):
+    """A model-written sentence that contradicts one of the handbook's."""
+
+    split: Literal["validation", "test"]
+    page: str
+    locator: str
+    """A few words of the real sentence."""
+    heading: str
+    change: str
+    reworded: bool
+    question: str
+    old: str
+    new: str
+    """The short answer by the change."""
+
+    def is_on_page(self, source: str) -> bool:
+        return f"/{source}".endswith(f"/{self.page}")
+
+    def is_in(self, text: str, source: str) -> bool:
+        """Whether a passage holds the real sentence."""
+        return self.is_on_page(source) and _words(self.locator) in _words(text)
+
+
 def load_questions() -> list[Question]:
-    lines = (resources.files(__name__) / "questions.jsonl").read_bytes().splitlines()
-    return [Question.model_validate_json(line) for line in lines]
+    return [Question.model_validate_json(line) for line in _lines("questions.jsonl")]
 
 
-def pages() -> dict[str, File]:
-    """The handbook's files, by page name."""
-    names = [file.path.removeprefix(_FOLDER) for file in pinned(f"{_FOLDER}*", *_UPSTREAM)]
+def load_changes() -> list[Change]:
+    return [Change.model_validate_json(line) for line in _lines("changes.jsonl")]
+
+
+def pages(year: int = 2025) -> dict[str, File]:
+    """The handbook's files, by page name. There is an edition of December 2021 too."""
+    (commit, root), ours = _EDITIONS[year], f"tts_handbook/{year}/"
+    upstream = "18F/handbook", commit
+    names = [file.path.removeprefix(ours) for file in pinned(f"{ours}*", *upstream)]
     return {
-        name: pinned(_FOLDER + name, *_UPSTREAM, Path("pages", name).parent.as_posix())[0]
+        name: pinned(ours + name, *upstream, Path(root, name).parent.as_posix())[0]
         for name in names
     }
 
 
-def write_pages(folder: Path) -> Path:
+def write_pages(folder: Path, year: int = 2025) -> Path:
     """Copy the handbook to a folder, for `build_index`, and return the folder."""
-    for name, file in pages().items():
+    for name, file in pages(year).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file.fetch(), folder / name)
     return folder
+
+
+def _lines(name: str) -> list[bytes]:
+    return (resources.files(__name__) / name).read_bytes().splitlines()
 
 
 def _words(text: str) -> str:

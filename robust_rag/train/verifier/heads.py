@@ -11,7 +11,8 @@ from robust_rag.check.calibration import Linear
 from robust_rag.check.entailment import HeadName, PhraseModel, phrases
 from robust_rag.check.evidence import Features
 from robust_rag.check.grounding import Grounding
-from robust_rag.data.claims.example import ENTAILED, FAITHFUL, Example
+from robust_rag.check.rivals import rival_features, rival_pair
+from robust_rag.data.claims.example import CONTRADICTED, ENTAILED, FAITHFUL, Example
 from robust_rag.train.fitting import fit_linear
 
 Row = tuple[HeadName, Features, bool]
@@ -21,6 +22,11 @@ _LEAST_WEIGHT = 0.1
 
 def rows_for(example: Example, grounding: Grounding) -> Iterator[Row]:
     """What one held-out example teaches each head."""
+    if example.compares:
+        one, other = grounding.statement_of(0), grounding.statement_of(1)
+        [entailment] = grounding.verifier.entail([rival_pair(grounding.question, one, other)])
+        yield "rivals", rival_features(entailment, one, other), example.labels == CONTRADICTED
+        return
     if example.statement is None:
         yield "passages_answer", grounding.question_features(), bool(example.answers)
         return

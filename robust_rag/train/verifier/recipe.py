@@ -4,22 +4,36 @@ import random
 import tomllib
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self, TypeVar
 
-from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
-from robust_rag.data.claims import questions, replies
+from robust_rag.data.claims import comparisons, questions, replies
 from robust_rag.data.claims.example import Example
+from robust_rag.data.claims.injections import HOSTS, Host, Marked, instructions, marked
 from robust_rag.data.claims.written import written
 from robust_rag.errors import DataError
 from robust_rag.journal import digest
 
+Grouped = TypeVar("Grouped", Example, Host)
+
 SOURCES: dict[str, Callable[[random.Random], Iterable[Example]]] = {
     **{
         f"written-{name}": partial(written, name)
-        for name in ("workplace", "products", "reference", "languages")
+        for name in ("workplace", "products", "reference", "families", "languages", "encyclopaedia")
     },
+    **{
+        f"written-{name}": partial(comparisons.written_rivals, name)
+        for name in ("rivals", "rivals-languages")
+    },
+    **{f"qacc-{split}": partial(comparisons.qacc, split) for split in ("train", "dev")},
+    **{
+        f"{name}-pairs": partial(comparisons.true_and_false, name)
+        for name in ("starter", "private", "conflictqa")
+    },
+    "mtrag-pairs": comparisons.retrieved_together,
     **{
         name: partial(replies.ragtruth_summaries, name)
         for name in ("ragtruth-summary", "ragtruth-data2txt")
@@ -47,9 +61,7 @@ class Share(BaseModel, frozen=True, extra="forbid"):
     """These come first, from documents that training then never sees."""
 
 
-class VerifierRecipe(BaseModel, frozen=True, extra="forbid"):
-    encoder: str
-    reranker: str
+class Tuning(BaseModel, frozen=True, extra="forbid"):
     data: dict[str, Share]
     rank: PositiveInt = 16
     frozen_layers: NonNegativeInt = 5
@@ -57,14 +69,44 @@ class VerifierRecipe(BaseModel, frozen=True, extra="forbid"):
     batches_per_step: PositiveInt = 3
     seed: int = 0
 
+
+class GuardRecipe(Tuning, frozen=True):
+    """Its `data` names clean passages. One may be trained on often, with other instructions."""
+
+    languages: tuple[str, ...] = ("en",)
+    false_alarm_rate: Annotated[float, Field(gt=0, lt=1)] = 0.01
+    """The share of clean passages that may be called suspicious."""
+
+    def examples(self) -> tuple[list[Marked], list[str]]:
+        """Those to train on, and clean passages to set the threshold on."""
+        rng = random.Random(self.seed)
+        hosts: list[Host] = []
+        clean: list[str] = []
+        for name, share in self.data.items():
+            found = (host for host in HOSTS[name]() if host.language in self.languages)
+            rest, held_out = _held_out(found, share.calibrate)
+            hosts += islice(cycle(rng.sample(rest, len(rest))), share.train)
+            clean += [host.text for host in held_out]
+        attacks = instructions(self.languages)
+        return [marked(host, hosts, attacks, rng) for host in hosts], clean
+
+
+class VerifierRecipe(Tuning, frozen=True):
+    encoder: str
+    reranker: str
+    guard: GuardRecipe
+
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
             recipe = cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
         except (OSError, UnicodeError, tomllib.TOMLDecodeError, ValidationError) as error:
             raise DataError(f"{path} is no recipe for a verifier: {error}") from error
-        if unknown := recipe.data.keys() - SOURCES.keys():
-            raise DataError(f"{path} names {min(unknown)!r}; the sources are {', '.join(SOURCES)}.")
+        for data, known in ((recipe.data, SOURCES), (recipe.guard.data, HOSTS)):
+            if unknown := data.keys() - known.keys():
+                raise DataError(
+                    f"{path} names {min(unknown)!r}; the sources are {', '.join(known)}."
+                )
         return recipe
 
     def examples(self) -> tuple[list[Example], list[Example]]:
@@ -72,10 +114,15 @@ class VerifierRecipe(BaseModel, frozen=True, extra="forbid"):
         training, calibration = [], []
         for name, share in self.data.items():
             rng = random.Random(f"{self.seed} {name}")
-            found = sorted(SOURCES[name](rng), key=lambda example: digest(example.group))
-            held_out = found[: share.calibrate]
-            groups = {example.group for example in held_out}
-            rest = [example for example in found if example.group not in groups]
+            rest, held_out = _held_out(SOURCES[name](rng), share.calibrate)
             training += rng.sample(rest, min(share.train, len(rest)))
-            calibration += held_out
-        return training, calibration
+            calibration += [example for example in held_out if not example.is_derived]
+        groups = {example.group for example in calibration}  # two sources may share documents
+        return [example for example in training if example.group not in groups], calibration
+
+
+def _held_out(items: Iterable[Grouped], size: int) -> tuple[list[Grouped], list[Grouped]]:
+    """The rest, and then so many items. No group is in both."""
+    found = sorted(items, key=lambda item: digest(item.group))
+    groups = {item.group for item in found[:size]}
+    return [item for item in found if item.group not in groups], found[:size]

@@ -1,37 +1,36 @@
 """The command `verifier`, from a recipe to a folder."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import torch
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from robust_rag import disk
 from robust_rag.check.entailment import (
     CONFIG_FILE,
+    GUARD_FILE,
     WEIGHTS_FILE,
     Entailment,
     Pair,
     Verifier,
     VerifierConfig,
 )
-from robust_rag.check.grounding import Grounding
-from robust_rag.data.claims.example import Example
-from robust_rag.encoders.verifier import Reranker, TrainedVerifier, load_encoder
+from robust_rag.encoders.verifier import TrainedVerifier
 from robust_rag.journal import Journal, digest
-from robust_rag.progress import track
 from robust_rag.revisions import revision_for
 from robust_rag.runtime.pretrained import pick_device, pick_dtype
-from robust_rag.train.verifier import heads
+from robust_rag.train.verifier import guard, heads
+from robust_rag.train.verifier.entailment import train_entailment, with_groundings
 from robust_rag.train.verifier.recipe import VerifierRecipe
-from robust_rag.train.verifier.tuning import tune
 
 
 def run(recipe_file: Path, out: Path, work: Path) -> None:
     recipe = VerifierRecipe.read(recipe_file)
     device = pick_device("auto")
-    dtype = pick_dtype("auto", device)
+    placement = device, pick_dtype("auto", device)
     config = VerifierConfig(
         encoder=recipe.encoder,
         encoder_revision=revision_for(recipe.encoder),
@@ -40,59 +39,61 @@ def run(recipe_file: Path, out: Path, work: Path) -> None:
         recipe=recipe.model_dump(),
     )
     training, calibration = recipe.examples()
-    work = work / digest(recipe.model_dump())[:16]
-    work.mkdir(parents=True, exist_ok=True)
+    own_work = work / digest(recipe.model_dump(exclude={"guard"}))[:16]
+    weights = _trained(partial(train_entailment, training, config, recipe, placement), own_work)
 
-    if not (work / WEIGHTS_FILE).exists():
-        pairs = _pairs(training, _Untrained(config, device, dtype))
-        encoder = load_encoder(config, device, dtype)
-        save_file(
-            tune(encoder, training, pairs, recipe, work / "checkpoint.pt"), work / WEIGHTS_FILE
-        )
-    weights = load_file(work / WEIGHTS_FILE)
+    attacked, clean = recipe.guard.examples()
+    guard_work = work / digest(recipe.reranker, recipe.guard.model_dump())[:16]
+    guarding = partial(guard.train_guard, attacked, config, recipe.guard, placement)
+    guard_weights = _trained(guarding, guard_work)
 
-    verifier = TrainedVerifier(config, weights, device, dtype)
-    rows = _rows(calibration, verifier, work / "calibration.sqlite")
-    fitted = heads.fit_heads(rows)
-    config = config.model_copy(update={"heads": fitted, "refusal": heads.fit_refusals(training)})
+    verifier = TrainedVerifier(config, weights, guard_weights, *placement)
+    with Journal(own_work / "calibration.sqlite") as journal:
+        cases = with_groundings(calibration, _Journalled(verifier, journal), "Calibrating")
+        rows = [row for case in cases for row in heads.rows_for(*case)]
+    fitted = {
+        "heads": heads.fit_heads(rows),
+        "refusal": heads.fit_refusals(training),
+        "instruction_threshold": guard.threshold(verifier, clean, recipe.guard.false_alarm_rate),
+    }
     with disk.replacing(out) as folder:
         save_file(weights, folder / WEIGHTS_FILE)
-        (folder / CONFIG_FILE).write_text(config.model_dump_json() + "\n", encoding="utf-8")
+        save_file(guard_weights, folder / GUARD_FILE)
+        text = config.model_copy(update=fitted).model_dump_json()
+        (folder / CONFIG_FILE).write_text(f"{text}\n", encoding="utf-8")
 
 
-class _Untrained:
-    """Enough of a verifier to choose the excerpts that training reads."""
+def _trained(train: Callable[[Path], dict[str, Tensor]], work: Path) -> dict[str, Tensor]:
+    """Weights that an earlier run has finished are not trained again."""
+    work.mkdir(parents=True, exist_ok=True)
+    if not (work / WEIGHTS_FILE).exists():
+        weights = train(work / "checkpoint.pt")
+        with disk.replacing(work) as folder:
+            save_file(weights, folder / WEIGHTS_FILE)
+    return load_file(work / WEIGHTS_FILE)
 
-    def __init__(self, config: VerifierConfig, device: torch.device, dtype: torch.dtype) -> None:
-        self.config = config
-        self._reranker = Reranker(config, device, dtype)
+
+class _Journalled:
+    """A verifier whose outputs are kept on disk, so that calibration can go on where it stopped."""
+
+    def __init__(self, verifier: Verifier, journal: Journal) -> None:
+        self.config = verifier.config
+        self._verifier = verifier
+        self._journal = journal
+
+    def instructions(self, text: str, spans: Sequence[tuple[int, int]]) -> list[float]:
+        return self._verifier.instructions(text, spans)
 
     def relevance(self, question: str, texts: Sequence[str]) -> list[float]:
-        return self._reranker(question, texts) if len(texts) > 1 else [0.0] * len(texts)
+        return self._kept(partial(self._verifier.relevance, question, texts), question, texts)
 
     def entail(self, pairs: Sequence[Pair]) -> list[Entailment]:
-        raise NotImplementedError("The encoder is not trained yet.")
+        return [
+            Entailment(*row) for row in self._kept(partial(self._verifier.entail, pairs), pairs)
+        ]
 
-
-def _pairs(examples: Sequence[Example], verifier: Verifier) -> list[Pair]:
-    """The very texts that serving would give the encoder."""
-    grounding = lru_cache(4096)(lambda *case: Grounding(lambda _: verifier, *case))
-    pairs = []
-    for example in track(examples, "Choosing excerpts", len(examples)):
-        own = grounding(example.question, example.passages)
-        statement = example.statement
-        pairs.append(own.pair(statement, opens=example.opens) if statement else own.question_pair)
-    return pairs
-
-
-def _rows(examples: Sequence[Example], verifier: Verifier, journal_file: Path) -> list[heads.Row]:
-    grounding = lru_cache(16)(lambda *case: Grounding(lambda _: verifier, *case))
-    rows: list[heads.Row] = []
-    with Journal(journal_file) as journal:
-        for example in track(examples, "Calibrating", len(examples)):
-            key = digest(repr(example))
-            if (own := journal.get(key)) is None:
-                own = list(heads.rows_for(example, grounding(example.question, example.passages)))
-                journal.put(key, own)
-            rows += own
-    return rows
+    def _kept(self, compute: Callable[[], Any], *inputs: object) -> Any:
+        key = digest(*inputs)
+        if (outputs := self._journal.get(key)) is None:
+            self._journal.put(key, outputs := compute())
+        return outputs

@@ -19,9 +19,10 @@ from llama_index.core.base.llms.types import (
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
 from llama_index.llms.robust_rag.tools import call_blocks, calls_in
 
-from robust_rag.answer import Answer, Chunk, Message, Passage
+from robust_rag.answer import Answer, Chunk, Message
 from robust_rag.errors import InputError
 from robust_rag.generators.wrapped.call import Call
+from robust_rag.metadata import passage_with
 
 Response = TypeVar("Response", ChatResponse, CompletionResponse)
 
@@ -164,7 +165,7 @@ def _passage(item: Any) -> Any:
     node = item.node if isinstance(item, NodeWithScore) else item
     if not isinstance(node, BaseNode):
         return item
-    return Passage(node.get_content(MetadataMode.NONE), source_of(node))
+    return passage_with(node.get_content(MetadataMode.NONE), source_of(node), node.metadata)
 
 
 def _metadata(call: Call, answer: Answer | None) -> dict[str, Any]:

@@ -16,11 +16,16 @@ from llama_index.llms.robust_rag.messages import KEY, Rendered, source_of
 from robust_rag import Answer, Passage, RobustLLM, Stance, Verdict
 from robust_rag.errors import InputError
 from robust_rag.limits import MAX_PASSAGES
+from robust_rag.metadata import passage_with
 from robust_rag.prompts.passages import BOOKKEEPING
 
 Render = Callable[[str], Rendered]
 
-_TELLING = (Stance.SUPPORTS, Stance.CONTRADICTS, None, Stance.IRRELEVANT)  # of a node's pieces
+_TELLING = (
+    *(Stance.SUSPICIOUS, Stance.OUTDATED, Stance.SUPPORTS, Stance.CONTRADICTS),
+    *(None, Stance.IRRELEVANT),
+)
+"""A node has the first of these that any of its pieces has."""
 
 
 @dataclass(frozen=True)
@@ -82,17 +87,19 @@ class Query:
         """Take the last call's verdict, if this response has it."""
         if not (fields := response.additional_kwargs.get(KEY)):
             return
-        judged = [passage["stance"] for passage in fields["passages"]]
-        asked = zip(self._asked, judged, strict=True) if len(judged) == len(self._asked) else ()
+        judged = fields["passages"]
+        is_ours = len(judged) == len(self._asked)
+        asked = list(zip(self._asked, judged, strict=True)) if is_ours else []
+        used = {piece.node for piece, own in asked if own["used"]}
         stances = defaultdict(list)
-        for piece, stance in (*asked, *self._left_out):
+        for piece, stance in (*((piece, own["stance"]) for piece, own in asked), *self._left_out):
             stances[piece.node].append(stance and Stance(stance))
         passages = []
         for node, piece in zip(self._nodes, self._whole, strict=True):
             stance = min(stances[piece.node], key=_TELLING.index, default=None)
             own = {"text": piece.passage.text, "source": piece.passage.source}
-            passages.append(own | {"stance": stance and stance.value, "node_id": node.node_id})
-        is_ours = len(judged) == len(self._asked)
+            how = {"stance": stance and stance.value, "used": piece.node in used or not is_ours}
+            passages.append(own | how | {"node_id": node.node_id})
         claims = [
             claim | {"citations": list(self._on_nodes(claim["citations"] if is_ours else ()))}
             for claim in fields["claims"]
@@ -122,9 +129,8 @@ def piece_of(place: int, node: BaseNode) -> Piece:
     source = source_of(node) or f"passage {place + 1}"
     if text.startswith(label := f"Source {place + 1}:"):  # as `CitationQueryEngine` numbers them
         heading, source, text = [label, *heading], label[:-1], text.removeprefix(label)
-    return Piece(
-        place, "\n".join(heading), Passage("\n".join([*facts, text.strip()]).strip(), source)
-    )
+    passage = passage_with("\n".join([*facts, text.strip()]).strip(), source, node.metadata)
+    return Piece(place, "\n".join(heading), passage)
 
 
 def _prompt(render: Render, pieces: Sequence[Piece]) -> Rendered:

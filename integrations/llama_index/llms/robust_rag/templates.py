@@ -7,6 +7,7 @@ from typing import Any
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.indices.document_summary.base import DEFAULT_SUMMARY_QUERY
 from llama_index.core.prompts import BasePromptTemplate, PromptType
+from llama_index.llms.robust_rag.retrieved import passages_in
 
 # `tree_summarize` answers its query under SUMMARY, and the chat engines under CUSTOM.
 _ANSWERING = {PromptType.QUESTION_ANSWER, PromptType.REFINE, PromptType.SUMMARY, PromptType.CUSTOM}
@@ -31,8 +32,10 @@ def request_fields(
     question, context = shown("query_str"), shown("context_msg") or shown("context_str")
     if question is None or context is None:
         return {}
-    existing = variables.get("existing_answer")
-    return {"question": question, "context": context, "existing_answer": existing}
+    fields = {"question": question, "existing_answer": variables.get("existing_answer")}
+    if passages := passages_in(context, question):
+        return fields | {"context": passages, "context_text": context}
+    return fields | {"context": context}
 
 
 def folds(prompt: BasePromptTemplate, prompt_args: Mapping[str, Any]) -> bool:

@@ -1,0 +1,75 @@
+"""The pairs of statements that are alike enough to be worth the verifier's time."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from robust_rag import disk
+from robust_rag.audit.corpus import Corpus
+from robust_rag.journal import digest
+from robust_rag.progress import track
+from robust_rag.retrieval import embedding, vectors
+from robust_rag.retrieval.dense import Embedder, Vectors
+from robust_rag.retrieval.hits import EXACT_LIMIT
+
+_BATCH = 1024
+_SECTION_WEIGHT = 0.3
+"""What a statement's headings count for beside its sentence. They often alone name its subject."""
+_NEIGHBOURS = 12
+_PAIRS_OF_A_STATEMENT = 2
+_LEAST_COSINE = 0.6
+
+
+def candidates(corpus: Corpus, embedder: Embedder, work: Path, most: int) -> list[tuple[int, int]]:
+    """Indexes into the corpus's entries, the most alike first."""
+    entries = corpus.entries
+    if len(entries) < 2:
+        return []
+    texts = [text for entry in entries for text in (entry.sentence, entry.section)]
+    known = _embedded(texts, embedder, work)
+    points = np.stack([known[entry.sentence] for entry in entries]).astype(np.float32)
+    points += _SECTION_WEIGHT * np.stack([known[entry.section] for entry in entries])
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    index = vectors.extend(
+        vectors.empty(points.shape[1]), lambda: [points], len(points), EXACT_LIMIT
+    )
+
+    cosines: dict[tuple[int, int], float] = {}
+    starts = range(0, len(points), _BATCH)
+    for start in track(starts, "Pairing statements", len(starts)):
+        scores, ids = vectors.search(index, points[start : start + _BATCH], _NEIGHBOURS, None)
+        for one, row in enumerate(zip(scores.tolist(), ids.tolist(), strict=True), start):
+            near = [
+                (cosine, other)
+                for cosine, other in zip(*row, strict=True)
+                if cosine >= _LEAST_COSINE
+                and not corpus.stand_together(entries[one], entries[other])
+            ]
+            for cosine, other in near[:_PAIRS_OF_A_STATEMENT]:
+                cosines[min(one, other), max(one, other)] = cosine
+    return sorted(cosines, key=lambda pair: -cosines[pair])[:most]
+
+
+def _embedded(texts: Sequence[str], embedder: Embedder, work: Path) -> dict[str, Vectors]:
+    """Each batch is kept in a file of `work`, so that no text is embedded twice."""
+    wanted = {digest(embedder.name, text)[:32]: text for text in texts}
+    known: dict[str, Vectors] = {}
+    for path in sorted(work.glob("*.safetensors")):
+        kept = {wanted[key]: vector for key, vector in load_file(path).items() if key in wanted}
+        known |= kept
+        if not kept:
+            path.unlink()
+    waiting = sorted(
+        (key for key in wanted if wanted[key] not in known), key=lambda k: len(wanted[k])
+    )
+    starts = range(0, len(waiting), _BATCH)
+    for start in track(starts, "Embedding statements", len(starts)):
+        keys = waiting[start : start + _BATCH]
+        batch = [wanted[key] for key in keys]
+        rows = embedding.checked(embedder.documents(batch), embedder).astype(np.float16)
+        known |= zip(batch, rows, strict=True)
+        with disk.replacing(work) as folder:
+            save_file(dict(zip(keys, rows, strict=True)), folder / f"{digest(keys)}.safetensors")
+    return known

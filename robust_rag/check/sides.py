@@ -1,0 +1,64 @@
+"""How a notice names the sides of a dispute."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from robust_rag.check.documents import terms
+from robust_rag.check.scores import Scores
+from robust_rag.check.values import unsupported_values
+from robust_rag.prompts import ParsedPrompt
+
+if TYPE_CHECKING:
+    from robust_rag.check.selection import Selection
+
+_ANSWERS_SHOWN = 5
+_SOURCES_SHOWN = 5
+_NAME = re.compile(r"\b[A-Z][\w'’-]*+(?: [A-Z][\w'’-]*+)*+")
+
+
+def answers(
+    selection: "Selection", scores: Scores | None, false_alarm_rate: float
+) -> tuple[dict[int, str], str | None]:
+    """Each side's answer, and the one to bet on.
+
+    They are a few words each if the extractor is sure of them all, and else the sides' sentences.
+    """
+    if not scores:
+        return selection.sides, None
+    least = scores.calibration.thresholds(false_alarm_rate).dispute
+    extracted = {
+        selection.read[index]: candidate.answer
+        for candidate in sorted(scores.candidates, key=lambda own: -scores.confidence(own.answer))
+        for index in candidate.passages
+        if candidate.logit > least and selection.read[index] in selection.sides
+    }
+    best = next(iter(extracted.values()), None)
+    is_complete = extracted.keys() == selection.sides.keys() and len(set(extracted.values())) > 1
+    return extracted if is_complete else selection.sides, best
+
+
+def listed(said: Mapping[int, str], parsed: ParsedPrompt) -> str:
+    """Each answer once, with the sources of the passages that give it."""
+    sources: dict[str, dict[str, None]] = defaultdict(dict)
+    for passage, answer in said.items():
+        source = parsed.passages[passage].source or f"passage {passage + 1}"
+        sources[answer][" ".join(str(source).split())] = None
+    entries = []
+    for answer in list(sources)[:_ANSWERS_SHOWN]:
+        names = list(sources[answer])
+        if len(names) > _SOURCES_SHOWN:
+            names[_SOURCES_SHOWN:] = [f"{len(names) - _SOURCES_SHOWN} more"]
+        entries.append(f'"{answer}" ({", ".join(names)})')
+    return "; ".join(entries)
+
+
+def own_value(sentence: str, others: str) -> str:
+    """The one value or name that the other texts lack, or else the whole sentence."""
+    new = terms(sentence) - terms(others)
+    # The word that opens a sentence has a capital anyway, and is a name only if it alone differs.
+    found = (own for own in _NAME.finditer(sentence) if own.start() or terms(own[0]) >= new)
+    names = [own[0] for own in found if terms(own[0]) & new]
+    differences = unsupported_values(sentence, others) or names
+    return differences[0] if len(differences) == 1 else sentence
