@@ -2,11 +2,11 @@
 
     python examples/audit.py
 
-The documents are model-written, and Halvorsen Freight is made up.
+It writes to the folder audit-example. The documents are model-written, and Halvorsen Freight is
+made up.
 """
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from robust_rag.audit import audit
 from robust_rag.retrieval.build import build_index
@@ -42,16 +42,15 @@ Never lend your badge to anyone, contractors included. Report a lost badge to th
 """,
 }
 
-with TemporaryDirectory() as folder:
-    documents = Path(folder, "handbook")
-    documents.mkdir()
-    for name, text in DOCUMENTS.items():
-        (documents / name).write_text(text, encoding="utf-8")
-    build_index(documents, Path(folder, "staff-index"))
-    findings = audit(Path(folder, "staff-index"), "audit")
+folder = Path("audit-example")
+(folder / "handbook").mkdir(parents=True, exist_ok=True)
+for name, text in DOCUMENTS.items():
+    (folder / "handbook" / name).write_text(text, encoding="utf-8")
+build_index(folder / "handbook", folder / "staff-index")
+findings = audit(folder / "staff-index", folder / "report")
 
 for finding in findings:
     print(f"Score {finding.score:.2f}")
     for statement in finding.statements:
         print(f"  {statement.text} ({statement.source}, {statement.date or 'no date'})")
-print("Open audit/audit.html to see them side by side.")
+print(f"Open {folder / 'report' / 'audit.html'} to see them side by side.")

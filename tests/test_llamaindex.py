@@ -330,7 +330,8 @@ def test_an_engine_with_an_output_class_is_checked(tiny_llm):
     llm = RobustLLM(core=tiny_llm(max_tokens=60))
     with llm.capture() as answers:
         response = index(TRUE).as_query_engine(llm=llm, output_cls=Rating).query(QUESTION)
-    assert isinstance(response.response, Rating) and verdicts(answers) == ["accepted"]
+    assert isinstance(response.response, Rating)
+    assert verdicts(answers) == ["unsupported"]  # no passage gives the number of stars
 
 
 @pytest.mark.parametrize("streaming", [False, True])

@@ -26,7 +26,7 @@ FINDINGS_FILE = "audit.json"
 PAGE_FILE = "audit.html"
 WORK_FOLDER = "audit-work"
 MAX_PASSAGES = 200_000
-MIN_SCORE = 0.8
+MIN_SCORE = 0.5
 
 _PAIRS_FOR_A_PASSAGE = 4
 """The verifier takes most of the time, and this keeps that in step with the corpus's size."""
