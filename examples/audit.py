@@ -47,7 +47,8 @@ folder = Path("audit-example")
 for name, text in DOCUMENTS.items():
     (folder / "handbook" / name).write_text(text, encoding="utf-8")
 build_index(folder / "handbook", folder / "staff-index")
-findings = audit(folder / "staff-index", folder / "report")
+# A small corpus can afford a low bar, since there are few findings to read.
+findings = audit(folder / "staff-index", folder / "report", min_score=0.25)
 
 for finding in findings:
     print(f"Score {finding.score:.2f}")
