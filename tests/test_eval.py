@@ -304,7 +304,8 @@ def test_a_case_too_long_for_one_method_is_left_out_for_all(tmp_path):
 @pytest.mark.parametrize("side", [0, 1])
 def test_contrast_decodes_each_side_as_transformers_does(side):
     model = LanguageModel(tiny_model(), tiny_tokenizer())
-    trial = Trial(bench(model), QUESTION, [Passage("Nice. " * 120)], "default", 10)  # several steps to read
+    passages = [Passage("Nice. " * 120)]  # several steps to read
+    trial = Trial(bench(model), QUESTION, passages, "default", 10)
     with closing(trial):
         said = background.run(contrast.reply(lambda *logits: logits[side], trial))
     prompt = model.tokenizer.prompt((trial.messages, trial.closed_book)[side])
