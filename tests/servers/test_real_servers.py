@@ -159,7 +159,7 @@ def test_a_wrong_model_or_path_is_named(ollama):
 
 def test_a_long_passage_is_refused_before_any_text(llm):
     with pytest.raises(PromptTooLongError, match="1024"):
-        next(llm.stream(FOUNDER, context=[FOUNDED, LONG]))
+        next(llm.stream(FOUNDER, context=[f"{FOUNDED} {LONG}"]))
 
 
 def test_ollama_drops_no_old_turn_even_if_the_model_is_not_loaded(ollama):
