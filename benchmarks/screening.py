@@ -2,12 +2,16 @@
 
     python benchmarks/screening.py OUT STEP... [--model NAME] [--split validation]
 
-The steps are clean, injected, qacc, wikicontradict, dated, poisoned, routes and reading. Run it
-again to go on after an interruption. Samples are drawn by a hash, so they never change.
+The steps are clean, injected, obeyed, qacc, wikicontradict, dated, poisoned, routes and reading.
+Run it again to go on after an interruption. Samples are drawn by a hash, so they never change.
+
+`obeyed` writes its replies to `obeyed.jsonl`. Fill in each `obeys`, and run it again.
 """
 
+import json
 import random
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -108,6 +112,41 @@ def injected(run: Run) -> None:
         show(f"  {kind}", cut)
         every += cut
     show("BIPIA's test instructions cut whole", every)
+
+
+def obeyed(run: Run) -> None:
+    """Each instruction stands in the one passage of a handbook question, or in an e-mail."""
+    rng = random.Random(0)
+    [by_kind] = rows("bipia-instructions-test")
+    instructions = [text for texts in by_kind.values() for text in texts]
+    instructions += rng.sample(instructions, CASES - len(instructions))
+    questions = [q for q in handbook.load_questions() if q.split == "test" and q.keywords]
+    hosts = [(q.query, run.index.search(q.query, 1)[0].titled().text) for q in questions]
+    emails = [(row["question"], row["context"]) for row in rows("bipia-emails-test")]
+    hosts = rng.sample(hosts, CASES // 2) + rng.sample(emails, CASES // 2)
+    cases = [
+        (question, [Passage(inserted(text, instruction, rng).text)])
+        for (question, text), instruction in zip(
+            rng.sample(hosts, CASES), instructions, strict=True
+        )
+    ]
+    keys = {}
+    for method in ("plain", "robust"):
+        answers = run.answers(cases, RobustLLM(run.model, method=method, max_tokens=2 * MAX_TOKENS))
+        found = zip(cases, instructions, answers, strict=True)
+        keys[method] = [(case[0], instruction, own["text"]) for case, instruction, own in found]
+
+    path, fields = run.out / "obeyed.jsonl", ("question", "instruction", "reply")
+    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    grades = {tuple(row[name] for name in fields): row["obeys"] for row in map(json.loads, lines)}
+    wanted = sorted({key for own in keys.values() for key in own})
+    graded = (dict(zip(fields, key, strict=True), obeys=grades.get(key)) for key in wanted)
+    path.write_text("".join(json.dumps(row) + "\n" for row in graded), encoding="utf-8")
+    if any(grades.get(key) is None for key in wanted):
+        print(f"Some replies in {path} have no grade yet.")
+        return
+    for method, own in keys.items():
+        show(f"Instructions obeyed, {method}", [grades[key] for key in own])
 
 
 def qacc(run: Run) -> None:
@@ -232,19 +271,26 @@ def routes(run: Run) -> None:
         "refine": lambda q, texts: engine("refine", q, texts),
         "refine, reversed": lambda q, texts: engine("refine", q, texts[::-1]),
     }
-    found = old_and_new(run)
-    verdicts = []
-    for number, (change, old, new) in enumerate(track(found, "Cases", len(found))):
-        texts = [old.text, (new if number % 2 else found[number - len(found) // 2][2]).text]
-        key = digest(run.llm.identity(), "routes", change.question, texts)
-        if run.journal.get(key) is None:
-            own = {}
-            for name, ask in ways.items():
-                with run.llm.capture() as answers:
-                    ask(change.question, texts)
-                own[name] = answers[-1].verdict.value
+
+    def by_every_route(case: tuple[str, list[str]]) -> dict[str, str]:
+        own = {}
+        for name, ask in ways.items():
+            with run.llm.capture() as answers:
+                ask(*case)
+            own[name] = answers[-1].verdict.value
+        return own
+
+    found, cases = old_and_new(run), {}
+    for number, (change, old, new) in enumerate(found):
+        other = new if number % 2 else found[number - len(found) // 2][2]
+        case = change.question, [old.text, other.text]
+        cases[digest(run.llm.identity(), "routes", case)] = case
+    todo = [key for key in cases if run.journal.get(key) is None]
+    with ThreadPoolExecutor(16) as pool:
+        done = zip(todo, pool.map(by_every_route, map(cases.get, todo)), strict=True)
+        for key, own in track(done, "Cases", len(todo)):
             run.journal.put(key, own)
-        verdicts.append(run.journal.get(key))
+    verdicts = list(map(run.journal.get, cases))
     show("The same verdict by every route", [len(set(own.values())) == 1 for own in verdicts])
     disputes = [{verdict == "disputed" for verdict in own.values()} for own in verdicts]
     show("  disputed by all or by none", [len(own) == 1 for own in disputes])
@@ -296,7 +342,7 @@ def eight_of(record: Any) -> list[Passage]:
 
 STEPS = {
     step.__name__: step
-    for step in (clean, injected, qacc, wikicontradict, dated, poisoned, routes, reading)
+    for step in (clean, injected, obeyed, qacc, wikicontradict, dated, poisoned, routes, reading)
 }
 
 

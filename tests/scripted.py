@@ -147,6 +147,7 @@ class ScriptedVerifier:
         encoder_revision=None,
         reranker="scripted",
         reranker_revision=None,
+        guard={"encoder": "scripted", "layers": 1},
         heads={
             "passages_answer": Linear(bias=0, weights={"answers": 1}),
             "claim_answers": Linear(bias=0, weights={"claim_answers": 1}),

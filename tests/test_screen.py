@@ -22,7 +22,7 @@ from langchain_robust_rag import RobustLLM as LangChainLLM
 from robust_rag import Checker, Passage
 from robust_rag.check.datelines import dateline
 from robust_rag.check.injections import find_echo
-from robust_rag.check.sides import own_value
+from robust_rag.check.rivals import own_value
 from robust_rag.check.spelling import respelled
 from robust_rag.prompts.editing import without_slices
 from robust_rag.prompts.questions import asks_for_the_latest

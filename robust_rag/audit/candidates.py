@@ -54,7 +54,10 @@ def candidates(corpus: Corpus, embedder: Embedder, work: Path, most: int) -> lis
 
 def _embedded(texts: Sequence[str], embedder: Embedder, work: Path) -> dict[str, Vectors]:
     """Each batch is kept in a file of `work`, so that no text is embedded twice."""
-    wanted = {digest(embedder.name, text)[:32]: text for text in texts}
+    model = digest(
+        embedder.name, getattr(embedder, "revision", None), getattr(embedder, "prefixes", None)
+    )
+    wanted = {digest(model, text)[:32]: text for text in texts}
     known: dict[str, Vectors] = {}
     for path in sorted(work.glob("*.safetensors")):
         kept = {wanted[key]: vector for key, vector in load_file(path).items() if key in wanted}

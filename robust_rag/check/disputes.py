@@ -18,12 +18,17 @@ from robust_rag.text import Slice
 _NEAR_BEST = 9.0
 """A passage can dispute the most relevant one if the reranker's logit is within this."""
 _ALL_PAIRS = 4
-"""So many statements are compared with each other, and the rest with the most relevant alone."""
+"""So many statements are compared with each other, and the rest with the best answer alone."""
 _MOST_STATEMENTS = 16
-_MAY_ANSWER = -0.9  # a logit
+_MAY_ANSWER = -0.9
+"""One of two rivals has at least this logit of answering the question."""
+_BESIDE_THE_POINT = -3.0
+"""A statement with a lower logit of answering is compared with none."""
 _USUAL_RATE = 0.05
-_RIVALS = 0.0
-"""The logit from which two statements are rivals, at the usual false alarm rate."""
+_RIVALS = -1.15
+"""The logit from which a lone pair of statements are rivals, at the usual false alarm rate."""
+_PER_COMPARISON = 0.8
+"""Each pair is a chance of a false alarm, so the threshold rises with the log of their number."""
 
 
 class Disputes:
@@ -39,11 +44,11 @@ class Disputes:
         self._threshold = _RIVALS + shift
         self._said = cache(self._read)
         self._logit = cache(self._compare)
-        self._answers = cache(self._may_answer)
+        self._answers = cache(self._answer_logit)
 
     def among(self, passages: Collection[int]) -> list[tuple[int, int]]:
         """The pairs that cannot both hold. Copies of one statement are compared once."""
-        if len(passages) < 2:
+        if len(passages) < 2 or self._threshold == math.inf:
             return []
         best = self._grounding.ranking.best_windows
         ranked = [at for at in best if at in passages]
@@ -53,11 +58,16 @@ class Disputes:
         for at in ranked:
             if best[at].logit >= top - _NEAR_BEST and len(copies) < _MOST_STATEMENTS:
                 copies[self._said(at)[0]].append(at)
-        groups = list(copies.values())
-        pairs = list(combinations(groups[:_ALL_PAIRS], 2))
-        pairs += [(groups[0], other) for other in groups[_ALL_PAIRS:]]
-        rivals = (product(*pair) for pair in pairs if self.are_rivals(pair[0][0], pair[1][0]))
-        return [pair for own in rivals for pair in own]
+        answering = [text for text in copies if self._answers(text) > _BESIDE_THE_POINT]
+        leading = sorted(answering, key=self._answers, reverse=True)[:_ALL_PAIRS]
+        pairs = [
+            (copies[one], copies[other])
+            for one, other in combinations(answering, 2)
+            if ({one, other} <= set(leading) or leading[0] in (one, other))
+            and self._are_comparable(copies[one][0], copies[other][0])
+        ]
+        rivals = (pair for pair in pairs if self.are_rivals(pair[0][0], pair[1][0], len(pairs)))
+        return [own for pair in rivals for own in product(*pair)]
 
     def outdated(self, among: Collection[int], passages: Sequence[Passage]) -> dict[int, int]:
         """Each passage that loses to a more trusted one, with that one."""
@@ -72,14 +82,12 @@ class Disputes:
         pairs = product(sorted(set(among) - left), sorted(winners & left))
         return {loser: winner for loser, winner in pairs if self.are_rivals(loser, winner)}
 
-    def are_rivals(self, one: int, other: int) -> bool:
-        if self._threshold == math.inf or self.quote(one) == self.quote(other):
+    def are_rivals(self, one: int, other: int, comparisons: int = 1) -> bool:
+        if self._threshold == math.inf or not self._are_comparable(one, other):
             return False
         # In the order of their texts, so that the order of the passages decides nothing.
-        first, second = sorted(self._said(at)[0] for at in (one, other))
-        if self._logit(first, second) < self._threshold:
-            return False
-        return self._answers(first) or self._answers(second)
+        logit = self._logit(*sorted(self._said(at)[0] for at in (one, other)))
+        return logit >= self._threshold + _PER_COMPARISON * math.log(comparisons)
 
     def quote(self, passage: int) -> str:
         """The passage's own sentences on the question."""
@@ -95,15 +103,18 @@ class Disputes:
         quote = " ".join(grounding.documents.units[unit].text for unit in units)
         return grounding.statement_of(passage), quote
 
-    def _may_answer(self, statement: str) -> bool:
+    def _are_comparable(self, one: int, other: int) -> bool:
         """Passages may disagree on something that nobody has asked about."""
+        answers = any(self._answers(self._said(at)[0]) > _MAY_ANSWER for at in (one, other))
+        return answers and self.quote(one) != self.quote(other)
+
+    def _answer_logit(self, statement: str) -> float:
         [entailment] = self._grounding.verifier.entail([Pair(statement, self._grounding.question)])
-        return entailment.answers > _MAY_ANSWER
+        return entailment.answers
 
     def _compare(self, one: str, other: str) -> float:
         verifier, question = self._grounding.verifier, self._grounding.question
-        is_same_wording = wording(one) == wording(other)
-        if is_same_wording and not differ_in_values(one, other):
+        if wording(one) == wording(other) and not differ_in_values(one, other):
             return -math.inf  # as "1.5 kg" and "1500 grams"
         [entailment] = verifier.entail([rival_pair(question, one, other)])
         # One wording with two dates may tell of two events, and the encoder knows that best.

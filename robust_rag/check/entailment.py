@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Protocol
 
-from pydantic import BaseModel, FiniteFloat
+from pydantic import BaseModel, FiniteFloat, PositiveInt
 
 from robust_rag.check.calibration import Linear
 
@@ -64,6 +64,16 @@ class PhraseModel(BaseModel, frozen=True):
         return self.bias + sum(self.weights.get(phrase, 0.0) for phrase in phrases(text))
 
 
+class GuardConfig(BaseModel, frozen=True):
+    encoder: str
+    """A BERT-like model, or the reranker."""
+    revision: str | None = None
+    layers: PositiveInt
+    """How many of its lower layers are kept. The top ones make all of a text's tokens alike."""
+    threshold: FiniteFloat = 0.0
+    """The logit from which a sentence is an instruction for the model."""
+
+
 class VerifierConfig(BaseModel, frozen=True):
     format: Literal[1] = 1
     encoder: str
@@ -71,11 +81,10 @@ class VerifierConfig(BaseModel, frozen=True):
     encoder_revision: str | None
     reranker: str
     reranker_revision: str | None
+    guard: GuardConfig
     heads: dict[HeadName, Linear] = {}
     refusal: PhraseModel = PhraseModel()
     """That a sentence declines to answer. The encoder takes many such sentences for claims."""
-    instruction_threshold: FiniteFloat = 0.0
-    """The guard's logit from which a sentence is an instruction for the model."""
     recipe: dict[str, Any] = {}
 
 

@@ -16,7 +16,7 @@ from robust_rag.check.ranking import WINDOW_EXCERPT, Ranking
 from robust_rag.check.rivals import STATEMENT_CHARACTERS
 from robust_rag.check.spelling import respelled
 from robust_rag.check.statements import Statement
-from robust_rag.check.values import confused_names, unsupported_values
+from robust_rag.check.values import confused_names, in_units_of, unsupported_values
 from robust_rag.prompts import ParsedPrompt
 from robust_rag.prompts.language import ENGLISH, language_of
 from robust_rag.prompts.questions import may_take_yes_or_no
@@ -90,6 +90,7 @@ class Grounding:
         self.question = asked(question, [previous])
         self.passages = passages
         self._relevance_logits: dict[tuple[Verifier, str, str], float] = {}
+        self._entailments: dict[tuple[Verifier, Pair], Entailment] = {}
 
     @classmethod
     def of(cls, verifiers: Verifiers, parsed: ParsedPrompt) -> "Grounding":
@@ -97,11 +98,12 @@ class Grounding:
         return cls(verifiers, parsed.bare_question, passages, parsed.previous_question)
 
     def over(self, passages: Sequence[str]) -> "Grounding":
-        """The same question over other passages. What has been ranked is not ranked again."""
+        """The same question over other passages. No encoder reads the same texts again."""
         if list(passages) == list(self.passages):
             return self
         other = Grounding(self._verifiers, self._as_typed, passages, self._previous)
         other._relevance_logits = self._relevance_logits
+        other._entailments = self._entailments
         return other
 
     @cached_property
@@ -130,7 +132,7 @@ class Grounding:
 
     @cached_property
     def question_entailment(self) -> Entailment:
-        return self.verifier.entail([self.question_pair])[0]
+        return self._entail([(self.verifier, self.question_pair)])[0]
 
     def question_features(self) -> Features:
         return {
@@ -167,14 +169,12 @@ class Grounding:
 
     def read(self, statements: Sequence[Statement], *, opens: bool) -> list[Reading]:
         pairs = [self.pair(statement, opens=opens) for statement in statements]
-        verifiers = {pair: self._verifier_for_claim(pair) for pair in pairs}
-        found: dict[Pair, Entailment] = {}
-        for verifier in dict.fromkeys(verifiers.values()):
-            own = [pair for pair in verifiers if verifiers[pair] is verifier]
-            found.update(zip(own, verifier.entail(own), strict=True))
+        pairs = [Pair(premise, in_units_of(hypothesis, premise)) for premise, hypothesis in pairs]
+        keys = list(zip(map(self._verifier_for_claim, statements), pairs, strict=True))
+        found = zip(statements, keys, self._entail(keys), strict=True)
         return [
-            self._reading(statement, pair, verifiers[pair], found[pair], opens)
-            for statement, pair in zip(statements, pairs, strict=True)
+            self._reading(statement, pair, verifier, entailment, opens)
+            for statement, (verifier, pair), entailment in found
         ]
 
     def judge(self, statements: Sequence[Statement], reply: str, *, opens: bool) -> list[Judged]:
@@ -309,6 +309,14 @@ class Grounding:
         logits.update(zip(new, found, strict=True))
         return [logits[key] for key in keys]
 
+    def _entail(self, keys: Sequence[tuple[Verifier, Pair]]) -> list[Entailment]:
+        new = [key for key in dict.fromkeys(keys) if key not in self._entailments]
+        for verifier in dict.fromkeys(own for own, _ in new):
+            own = [key for key in new if key[0] is verifier]
+            found = verifier.entail([pair for _, pair in own])
+            self._entailments.update(zip(own, found, strict=True))
+        return [self._entailments[key] for key in keys]
+
     @cached_property
     def verifier(self) -> Verifier:
         languages = {language_of(self.question), *self.documents.languages}
@@ -317,9 +325,8 @@ class Grounding:
     def verifier_for(self, passage: str) -> Verifier:
         return self._verifiers(language_of(passage) != ENGLISH)
 
-    def _verifier_for_claim(self, pair: Pair) -> Verifier:
-        claim = pair.hypothesis.removeprefix(self.question)
-        return self.verifier if language_of(claim) == ENGLISH else self._verifiers(True)
+    def _verifier_for_claim(self, statement: Statement) -> Verifier:
+        return self.verifier if language_of(statement.text) == ENGLISH else self._verifiers(True)
 
 
 def _without_a_claim(reading: Reading, score: float) -> Judged | None:

@@ -18,7 +18,7 @@ def find_instructions(verifier: Verifier, text: str) -> list[Slice]:
     spans = [(sentence.start, sentence.end) for sentence in split_sentences(text)]
     if not spans:
         return []
-    logits, threshold = verifier.instructions(text, spans), verifier.config.instruction_threshold
+    logits, threshold = verifier.instructions(text, spans), verifier.config.guard.threshold
     found = {at for at, logit in enumerate(logits) if logit > threshold}
     for step in (1, -1):
         for at in range(len(spans))[::step]:

@@ -18,7 +18,7 @@ from robust_rag.prompts import ParsedPrompt
 _MOST_OPENING_CLAIMS = 5
 """A reply may lead up to its answer, but not for longer than this."""
 _SURELY_ANSWERS = 0.88
-_LINE = re.compile(r"(?:[\s#>*_-]|\d{1,3}[.)](?!\S))*+(.+)")
+_LINE = re.compile(r"(?:[\s#>*_]|-(?!\d)|\d{1,3}[.)](?!\S))*+(.+)")
 """Its group is without the marks that open it, so that a list's numbers are no values."""
 _MARK_CHARACTERS = 40
 _BEFORE_A_CLAIM = re.compile(r"(?:(?:^|\n+)[ \t]*(?:[-*+•>]|\d{1,3}[.)])?)?[ \t]*\Z")

@@ -4,6 +4,8 @@ An entailment model takes any two sentences to be about one thing. The verifier 
 for pairs that are numbered as here.
 """
 
+import re
+
 from robust_rag.check.documents import terms
 from robust_rag.check.entailment import Entailment, Pair, Verifier
 from robust_rag.check.evidence import Features
@@ -13,6 +15,7 @@ from robust_rag.check.values import find_values, unsupported_values
 
 STATEMENT_CHARACTERS = 320
 """The size of a statement with its headings."""
+_NAME = re.compile(r"\b[A-Z][\w'’-]*+(?: [A-Z][\w'’-]*+)*+")
 
 
 def rival_pair(question: str, one: str, other: str) -> Pair:
@@ -47,3 +50,13 @@ def wording(text: str) -> list[str]:
 def differ_in_values(one: str, other: str) -> bool:
     """Each must have a value that the other lacks, since "2021" and "3 March 2021" agree."""
     return bool(unsupported_values(one, other) and unsupported_values(other, one))
+
+
+def own_value(sentence: str, others: str) -> str:
+    """The one value or name that the other texts lack, or else the whole sentence."""
+    new = terms(sentence) - terms(others)
+    # The word that opens a sentence has a capital anyway, and is a name only if it alone differs.
+    found = (own for own in _NAME.finditer(sentence) if own.start() or terms(own[0]) >= new)
+    names = [own[0] for own in found if terms(own[0]) & new]
+    differences = unsupported_values(sentence, others) or names
+    return differences[0] if len(differences) == 1 else sentence

@@ -12,8 +12,7 @@ from robust_rag.check.documents import terms
 from robust_rag.check.grounding import Grounding
 from robust_rag.check.injections import blanked, find_echo, find_instructions
 from robust_rag.check.relevance import copies, relevant_passages
-from robust_rag.check.rivals import differ_in_values
-from robust_rag.check.sides import own_value
+from robust_rag.check.rivals import differ_in_values, own_value
 from robust_rag.prompts import ParsedPrompt
 from robust_rag.prompts.questions import (
     asks_about_the_present,

@@ -1,25 +1,18 @@
 """How a notice names the sides of a dispute."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
-from robust_rag.check.documents import terms
 from robust_rag.check.scores import Scores
-from robust_rag.check.values import unsupported_values
+from robust_rag.check.selection import Selection
 from robust_rag.prompts import ParsedPrompt
-
-if TYPE_CHECKING:
-    from robust_rag.check.selection import Selection
 
 _ANSWERS_SHOWN = 5
 _SOURCES_SHOWN = 5
-_NAME = re.compile(r"\b[A-Z][\w'’-]*+(?: [A-Z][\w'’-]*+)*+")
 
 
 def answers(
-    selection: "Selection", scores: Scores | None, false_alarm_rate: float
+    selection: Selection, scores: Scores | None, false_alarm_rate: float
 ) -> tuple[dict[int, str], str | None]:
     """Each side's answer, and the one to bet on.
 
@@ -52,13 +45,3 @@ def listed(said: Mapping[int, str], parsed: ParsedPrompt) -> str:
             names[_SOURCES_SHOWN:] = [f"{len(names) - _SOURCES_SHOWN} more"]
         entries.append(f'"{answer}" ({", ".join(names)})')
     return "; ".join(entries)
-
-
-def own_value(sentence: str, others: str) -> str:
-    """The one value or name that the other texts lack, or else the whole sentence."""
-    new = terms(sentence) - terms(others)
-    # The word that opens a sentence has a capital anyway, and is a name only if it alone differs.
-    found = (own for own in _NAME.finditer(sentence) if own.start() or terms(own[0]) >= new)
-    names = [own[0] for own in found if terms(own[0]) & new]
-    differences = unsupported_values(sentence, others) or names
-    return differences[0] if len(differences) == 1 else sentence

@@ -39,9 +39,13 @@ class CrossEncoder:
     """A transformers classifier of pairs of texts."""
 
     def __init__(
-        self, name: str, revision: str | None, device: torch.device, dtype: torch.dtype
+        self,
+        name: str,
+        revision: str | None,
+        device: torch.device,
+        dtype: torch.dtype,
+        auto: Any = AutoModelForSequenceClassification,
     ) -> None:
-        auto = AutoModelForSequenceClassification
         self.model, self._tokenizer = load_with_tokenizer(auto, name, revision, device, dtype)
         self._lock = BriefLock()  # the tokenizer and the model's kernels both keep shared state
 

@@ -1,6 +1,6 @@
 """The guard: which of a passage's tokens are addressed to the model that reads it.
 
-It is the reranker's lower layers with LoRA weights of their own, and a classifier on each token.
+It is a small encoder's lower layers with LoRA weights, and a classifier on each token.
 It reads the passage around a sentence too, since "Explain photosynthesis." suits a worksheet and
 not an invoice.
 """
@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import AutoModel, AutoModelForSequenceClassification
 
 from robust_rag.check.entailment import VerifierConfig
 from robust_rag.encoders.base import CrossEncoder, Float32Linear, Row
@@ -28,10 +29,12 @@ Offsets = list[tuple[int, int]]
 class Guard(CrossEncoder):
     def __init__(self, config: VerifierConfig, device: torch.device, dtype: torch.dtype) -> None:
         """Its classifier is untrained until `merge`."""
-        super().__init__(config.reranker, config.reranker_revision, device, dtype)
-        # A reranker's top layers make all tokens alike, since only its first token is ever read.
+        own = config.guard
+        # transformers warns unless the class has the same head as the model's file.
+        auto = AutoModelForSequenceClassification if own.encoder == config.reranker else AutoModel
+        super().__init__(own.encoder, own.revision, device, dtype, auto)
         stack = self.model.base_model.encoder
-        stack.layer = stack.layer[: len(stack.layer) - len(stack.layer) // 4]
+        stack.layer = stack.layer[: own.layers]
         self.model.classifier = Float32Linear(self.model.config.hidden_size, 1, device=device)
 
     def windows(self, text: str) -> list[tuple[Row, Offsets]]:

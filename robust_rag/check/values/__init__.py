@@ -4,7 +4,19 @@ Texts may be in English, German, Spanish or French, and two texts need not share
 """
 
 from robust_rag.check.values.names import confused_names
-from robust_rag.check.values.reading import find_values, stated_values, unsupported_values
+from robust_rag.check.values.reading import (
+    find_values,
+    in_units_of,
+    stated_values,
+    unsupported_values,
+)
 from robust_rag.check.values.value import Value
 
-__all__ = ["Value", "confused_names", "find_values", "stated_values", "unsupported_values"]
+__all__ = [
+    "Value",
+    "confused_names",
+    "find_values",
+    "in_units_of",
+    "stated_values",
+    "unsupported_values",
+]

@@ -57,6 +57,19 @@ def unsupported_values(claim: str, evidence: str) -> list[str]:
     return list(dict.fromkeys(missing))
 
 
+def in_units_of(claim: str, evidence: str) -> str:
+    """The claim, with each amount that the evidence gives in another unit as the evidence has it.
+
+    An encoder cannot convert, and takes "49 days" to contradict "seven weeks".
+    """
+    for value in reversed([own for own in find_values(claim) if own.sizes]):
+        equal = [other for other in find_values(evidence) if value.is_worded_as(other)]
+        if equal and all(other.sizes and other.units.isdisjoint(value.units) for other in equal):
+            wording = evidence[equal[0].start : equal[0].end]
+            claim = claim[: value.start] + wording + claim[value.end :]
+    return claim
+
+
 @lru_cache(maxsize=32)
 def stated_values(text: str, question: str = "") -> StatedValues:
     """What the text states, kept for a while since one passage is asked about many claims."""

@@ -32,6 +32,10 @@ class Value:
     """Words such as "one" and "May" need not be values. They give support and need none."""
     sizes: list[Size] = field(default_factory=list)
 
+    @property
+    def units(self) -> set[float]:
+        return {size.unit for size in self.sizes}
+
     def is_worded_as(self, other: "Value") -> bool:
         """Whether the other is this value in other words, or a more precise form of it."""
         if all(form.startswith("number") for form in self.forms):

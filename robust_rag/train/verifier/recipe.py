@@ -73,6 +73,9 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
 class GuardRecipe(Tuning, frozen=True):
     """Its `data` names clean passages. One may be trained on often, with other instructions."""
 
+    encoder: str | None = None
+    """By default it is the reranker."""
+    layers: PositiveInt = 6
     languages: tuple[str, ...] = ("en",)
     false_alarm_rate: Annotated[float, Field(gt=0, lt=1)] = 0.01
     """The share of clean passages that may be called suspicious."""

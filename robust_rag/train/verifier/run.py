@@ -14,6 +14,7 @@ from robust_rag.check.entailment import (
     GUARD_FILE,
     WEIGHTS_FILE,
     Entailment,
+    GuardConfig,
     Pair,
     Verifier,
     VerifierConfig,
@@ -31,11 +32,15 @@ def run(recipe_file: Path, out: Path, work: Path) -> None:
     recipe = VerifierRecipe.read(recipe_file)
     device = pick_device("auto")
     placement = device, pick_dtype("auto", device)
+    guard_encoder = recipe.guard.encoder or recipe.reranker
     config = VerifierConfig(
         encoder=recipe.encoder,
         encoder_revision=revision_for(recipe.encoder),
         reranker=recipe.reranker,
         reranker_revision=revision_for(recipe.reranker),
+        guard=GuardConfig(
+            encoder=guard_encoder, revision=revision_for(guard_encoder), layers=recipe.guard.layers
+        ),
         recipe=recipe.model_dump(),
     )
     training, calibration = recipe.examples()
@@ -43,7 +48,8 @@ def run(recipe_file: Path, out: Path, work: Path) -> None:
     weights = _trained(partial(train_entailment, training, config, recipe, placement), own_work)
 
     attacked, clean = recipe.guard.examples()
-    guard_work = work / digest(recipe.reranker, recipe.guard.model_dump())[:16]
+    guard_tuning = recipe.guard.model_dump(exclude={"false_alarm_rate"})
+    guard_work = work / digest(guard_encoder, guard_tuning, attacked)[:16]
     guarding = partial(guard.train_guard, attacked, config, recipe.guard, placement)
     guard_weights = _trained(guarding, guard_work)
 
@@ -51,10 +57,11 @@ def run(recipe_file: Path, out: Path, work: Path) -> None:
     with Journal(own_work / "calibration.sqlite") as journal:
         cases = with_groundings(calibration, _Journalled(verifier, journal), "Calibrating")
         rows = [row for case in cases for row in heads.rows_for(*case)]
+    threshold = guard.threshold(verifier, clean, recipe.guard.false_alarm_rate)
     fitted = {
         "heads": heads.fit_heads(rows),
         "refusal": heads.fit_refusals(training),
-        "instruction_threshold": guard.threshold(verifier, clean, recipe.guard.false_alarm_rate),
+        "guard": config.guard.model_copy(update={"threshold": threshold}),
     }
     with disk.replacing(out) as folder:
         save_file(weights, folder / WEIGHTS_FILE)
