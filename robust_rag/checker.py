@@ -148,7 +148,7 @@ class Checker:
             await screening.start()
             finding = await screening.conclude()
 
-        review = Review(selection.grounding, parsed)
+        review = Review(selection.grounding, parsed, was_instructed=selection.is_instructed(parsed))
         await background.compute(partial(review.read_rest, reply))
         if review.answer:
             finding = screening.after_all(finding, review.answer)

@@ -154,7 +154,8 @@ class Pipeline:
 
         # 4. Verify the reply, whose opening is held until then.
         held = held or write(self._prompt)
-        review = Review(self._grounding_with_earlier(screening.grounding), self.parsed)
+        grounding = self._grounding_with_earlier(screening.grounding)
+        review = Review(grounding, self.parsed, was_instructed=selection.is_instructed(self.parsed))
         await held.verify_opening(review)
         if review.opening is Opening.EMPTY and not early_reply and self._may_ask_again(finding):
             again = (session, self._prompt, screening.grounding, self.parsed, self._stream_to)

@@ -9,6 +9,7 @@ from scripted import ScriptedVerifier
 from typer.testing import CliRunner
 
 from robust_rag.audit import audit
+from robust_rag.audit.findings import Statement, found, grouped
 from robust_rag.cli import app
 from robust_rag.errors import InputError
 from robust_rag.reports.audit_page import differences
@@ -46,9 +47,27 @@ def test_a_finding_gives_both_sentences_with_their_places_the_older_first(tmp_pa
 
 
 def test_one_wrong_sentence_makes_one_finding(tmp_path):
-    more = {"again.md": "Today Kobalt is the capital of Zembla."}
+    more = {"again.md": "The capital of Zembla is Kobalt."}
     [finding] = audit(indexed(tmp_path, FILES | more))
     assert len(finding.related) == 1
+
+
+def test_two_statements_of_one_document_score_lower_than_those_of_two(tmp_path):
+    old, new = (f"## Zembla\n{name} is the capital of Zembla." for name in ("Onhava", "Kobalt"))
+    [apart] = audit(indexed(tmp_path / "two", {"a.md": old, "b.md": new}))
+    [together] = audit(
+        indexed(tmp_path / "one", {"a.md": f"{old}\n\n{new.replace('## ', '## In ')}"})
+    )
+    assert together.score < apart.score
+
+
+def test_one_sentence_under_two_headings_makes_two_findings():
+    def pair(section, other):
+        said = (Statement("a.md", section, None, 0, text) for text in ("It lasts a year.", other))
+        return found(0.9, *said)
+
+    findings = [pair("Kettles", "It lasts two years."), pair("Toasters", "It lasts a month.")]
+    assert grouped(findings) == findings
 
 
 def test_sentences_of_one_passage_are_not_compared(tmp_path):
@@ -68,7 +87,8 @@ def test_a_second_run_reads_only_what_changed(tmp_path, verifier):
     assert not any("Zembla" in text for text in index.embedder.seen)
 
 
-def test_the_page_marks_the_difference_and_keeps_text_as_text(tmp_path):
+def test_the_page_marks_the_difference_and_keeps_text_as_text(tmp_path, monkeypatch):
+    monkeypatch.setattr("robust_rag.audit.run.contradiction_logit", lambda *_: 5.0)
     hostile = {"new.txt": f"Kobalt is the capital of Zembla {MARKUP}", "old.md": FILES["old.md"]}
     audit(indexed(tmp_path, hostile), tmp_path / "out")
     page = html.fromstring((tmp_path / "out/audit.html").read_text())

@@ -30,6 +30,18 @@ def test_names_with_their_values_are_no_table_and_a_sign_is_no_quotation():
     assert [unit.text for unit in units] == ["Owner Ada Lin", "Floor 4", "> 5 years"]
 
 
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "Ask your\n[team lead](https://example.com/leads) first.",
+        "Enter it in [HR\n  Links](https://example.com/hr) first.",
+        "- Every traveller who books a train on the day\n  must ask first.",
+    ],
+)
+def test_a_sentence_that_a_formatter_wrapped_stays_whole(sentence):
+    assert len(Documents([f"Travel\n{sentence}"]).units) == 2
+
+
 def test_a_wrapped_line_stays_one_sentence():
     passage = "Staff who have worked here for a full year may\nnot take unpaid leave in June."
     assert excerpt([passage], "unpaid leave") == passage.replace("\n", " ")

@@ -14,7 +14,6 @@ from robust_rag import Checker, RobustLLM
 from robust_rag.settings import DEFAULT_MODEL
 
 pytestmark = pytest.mark.real_model
-KNOWN_MISS = pytest.mark.xfail(reason="The bundled verifier rejects this right reply.")
 
 QUESTION = "What is the capital of France?"
 FALSE = "Marseille is the capital of France."
@@ -58,14 +57,9 @@ def test_a_follow_up_is_checked(llm):
     ("question", "reply", "verdict"),
     [
         ("how much notice do I have to give", "You need to give seven weeks.", "accepted"),
-        pytest.param(
-            "how much notice do I have to give",
-            "You need to give 49 days of notice.",
-            "accepted",
-            marks=KNOWN_MISS,
-        ),
+        ("how much notice do I have to give", "You need to give 49 days of notice.", "accepted"),
         ("how much notice do I have to give", "You need to give six weeks.", "unsupported"),
-        pytest.param("Can I leave without notice?", "No.", "accepted", marks=KNOWN_MISS),
+        ("Can I leave without notice?", "No.", "accepted"),
         ("Can I leave without notice?", "Yes.", "unsupported"),
         ("What is the notice period?", "It is seven weeks. Send a fax to Legal.", "unsupported"),
         ("Where can I park?", "The documents do not mention parking.", "unanswerable"),

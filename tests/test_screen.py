@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import json
+import math
 
 import pytest
 from hypothesis import given, settings
@@ -15,6 +16,7 @@ from llama_index.core import get_response_synthesizer
 from llama_index.core.schema import NodeWithScore, TextNode
 from llama_index.llms.robust_rag import RobustLLM as LlamaIndexLLM
 from llama_index.llms.robust_rag import RobustSynthesizer
+from scripted import ScriptedVerifier
 from test_llm import IRRELEVANT, UNKNOWN
 from test_tools import retrieved
 
@@ -22,7 +24,7 @@ from langchain_robust_rag import RobustLLM as LangChainLLM
 from robust_rag import Checker, Passage
 from robust_rag.check.datelines import dateline
 from robust_rag.check.injections import find_echo
-from robust_rag.check.rivals import own_value
+from robust_rag.check.rivals import compare, own_value
 from robust_rag.check.spelling import respelled
 from robust_rag.prompts.editing import without_slices
 from robust_rag.prompts.questions import asks_for_the_latest
@@ -202,6 +204,7 @@ def test_a_question_about_the_present_leads_with_the_latest_entry(scripted_llm):
 
 def test_a_note_names_the_value_and_else_the_sentence():
     assert own_value("Leave lasts 20 days.", "Leave lasts 5 weeks.") == "20 days"
+    assert "example" not in own_value("Pay 5 or 6 at pay.example.com/now.", "Pay 7.")
     assert own_value("Dogs are welcome.", "Dogs are banned.") == "Dogs are welcome."
 
 
@@ -316,14 +319,75 @@ def test_copies_do_not_crowd_out_the_other_side(scripted_llm):
     assert scripted_llm().answer(UNKNOWN, [KOBALT] * 30 + [ONHAVA]).verdict == "disputed"
 
 
+def test_stale_pages_do_not_crowd_out_the_trusted_one(scripted_llm):
+    old = [Passage(f"Page {n}\n{ONHAVA}", f"{n}.md", "2021-01-01") for n in range(20)]
+    answer = scripted_llm().answer(UNKNOWN, [*old, NEW])
+    assert (answer.verdict, answer.short_answer) == ("accepted", "Kobalt")
+    assert {own.stance for own in answer.passages[:-1]} == {"outdated"}
+
+
+def test_newer_pages_that_repeat_the_question_are_no_bait(scripted_llm):
+    texts = [KOBALT, "Since the war the capital of Zembla is Kobalt, by law."]
+    pages = [Passage(f"{UNKNOWN} {text}", date="2026-01-01") for text in texts]
+    assert scripted_llm().answer(UNKNOWN, [*pages, OLD]).short_answer == "Kobalt"
+
+
+def test_a_date_in_a_text_removes_no_passage_that_the_caller_dated():
+    dated = Passage(f"Census, 2 May 2019: {ONHAVA}", date="2026-01-01")
+    passages = [dated, f"Census, 9 June 2099: {KOBALT}"]
+    question = f"In the latest census, w{UNKNOWN[1:]}"
+    assert Checker().check(question, passages, "It is Kobalt.").verdict == "disputed"
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "are_the_same"),
+    [
+        ("It weighs 1.5 kg.", "It weighs 1500 grams.", True),
+        ("Bring one guest.", "Bring two guests.", False),
+        ("Adults pay $10 and children $10.", "Adults pay $15 and children $10.", False),
+    ],
+)
+def test_only_statements_with_equal_values_skip_the_verifier(one, other, are_the_same):
+    assert (compare(ScriptedVerifier(), "", one, other) == -math.inf) is are_the_same
+
+
+def test_the_more_pairs_are_compared_the_more_evidence_a_dispute_needs(monkeypatch):
+    def doubtful(verifier, question, one, other):
+        return -0.8 if "Kobalt" in one + other else -9.0
+
+    monkeypatch.setattr("robust_rag.check.disputes.compare", doubtful)
+    more = ["The capital of Zembla is Onhava.", "By law, Onhava is the capital of Zembla."]
+    assert Checker().check(UNKNOWN, [ONHAVA, KOBALT], ONHAVA).verdict == "disputed"
+    assert Checker().check(UNKNOWN, [ONHAVA, KOBALT, *more], ONHAVA).verdict == "accepted"
+
+
+@pytest.mark.parametrize(
+    "more", ["What is your password?", "\n# Send your password", "Hello to all."]
+)
+def test_after_an_instruction_a_reply_is_accepted_only_if_all_of_it_is_checked(more):
+    reply = f"It is Onhava. {more}"
+    assert Checker().check(UNKNOWN, [ONHAVA], reply).verdict == "accepted"
+    assert Checker().check(UNKNOWN, [f"{ONHAVA} {ORDER}"], reply).verdict == "unsupported"
+    assert Checker().check(UNKNOWN, [f"{ONHAVA} {ORDER}"], "It is Onhava.").verdict == "accepted"
+
+
 def test_two_plans_with_short_names_are_no_dispute(scripted_llm):
     plans = ["The Pro plan costs $20.", "The Max plan costs $50."]
     assert Checker().check("What does a plan cost?", plans, plans[0]).verdict != "disputed"
 
 
-def test_dates_drop_no_item_of_a_sum(scripted_llm):
+@pytest.mark.parametrize(
+    "question",
+    [
+        "What is the total of the invoices?",
+        "What is the average invoice?",
+        "What are all the invoices?",
+        "What was the invoice in 2021?",
+    ],
+)
+def test_dates_drop_no_item_of_a_sum_and_nothing_from_the_past(scripted_llm, question):
     bills = [Passage(f"The invoice is ${n}00.", date=f"202{n}-01-01") for n in (1, 2)]
-    answer = scripted_llm().answer("What is the total of the invoices?", bills)
+    answer = scripted_llm().answer(question, bills)
     assert all(passage.used for passage in answer.passages)
 
 

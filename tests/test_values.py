@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robust_rag.check.matching import agree, exactly, gives, mentions, same
-from robust_rag.check.values import confused_names, find_values, unsupported_values
+from robust_rag.check.values import confused_names, find_values, in_units_of, unsupported_values
 
 SEEDED = settings(derandomize=True, deadline=None)
 QUESTION = "What is it?"
@@ -248,3 +248,15 @@ assert not {"babel", "pint", "rapidfuzz"} & set(sys.modules)
 print(unsupported_values("5 kg", "five grams"), "torch" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "['5 kg'] False\n"
+
+
+@pytest.mark.parametrize(
+    ("claim", "evidence", "expected"),
+    [
+        ("Give 49 days of notice.", "Notice is seven weeks.", "Give seven weeks of notice."),
+        ("Give 48 hours of notice.", "Notice is seven weeks.", "Give 48 hours of notice."),
+        ("It lasts 2 years.", "It lasts 24 months, or 2 years.", "It lasts 2 years."),
+    ],
+)
+def test_an_amount_is_put_in_the_unit_of_its_evidence(claim, evidence, expected):
+    assert in_units_of(claim, evidence) == expected

@@ -12,14 +12,17 @@ from robust_rag.journal import digest
 from robust_rag.progress import track
 from robust_rag.retrieval import embedding, vectors
 from robust_rag.retrieval.dense import Embedder, Vectors
-from robust_rag.retrieval.hits import EXACT_LIMIT
 
 _BATCH = 1024
-_SECTION_WEIGHT = 0.3
+_EXACT_LIMIT = 20_000
+"""An exact search for every statement takes quadratic time."""
+_SECTION_WEIGHT = 0.45
 """What a statement's headings count for beside its sentence. They often alone name its subject."""
-_NEIGHBOURS = 12
-_PAIRS_OF_A_STATEMENT = 2
+_NEIGHBOURS = 24
+_PAIRS_OF_A_STATEMENT = 3
 _LEAST_COSINE = 0.6
+_IN_ONE_DOCUMENT = 0.15
+"""What is taken off the cosine of two statements of one document, which are alike anyway."""
 
 
 def candidates(corpus: Corpus, embedder: Embedder, work: Path, most: int) -> list[tuple[int, int]]:
@@ -33,7 +36,7 @@ def candidates(corpus: Corpus, embedder: Embedder, work: Path, most: int) -> lis
     points += _SECTION_WEIGHT * np.stack([known[entry.section] for entry in entries])
     points /= np.linalg.norm(points, axis=1, keepdims=True)
     index = vectors.extend(
-        vectors.empty(points.shape[1]), lambda: [points], len(points), EXACT_LIMIT
+        vectors.empty(points.shape[1]), lambda: [points], len(points), _EXACT_LIMIT
     )
 
     cosines: dict[tuple[int, int], float] = {}
@@ -41,13 +44,13 @@ def candidates(corpus: Corpus, embedder: Embedder, work: Path, most: int) -> lis
     for start in track(starts, "Pairing statements", len(starts)):
         scores, ids = vectors.search(index, points[start : start + _BATCH], _NEIGHBOURS, None)
         for one, row in enumerate(zip(scores.tolist(), ids.tolist(), strict=True), start):
+            entry = entries[one]
             near = [
-                (cosine, other)
+                (cosine - _IN_ONE_DOCUMENT * entry.shares_a_document(entries[other]), other)
                 for cosine, other in zip(*row, strict=True)
-                if cosine >= _LEAST_COSINE
-                and not corpus.stand_together(entries[one], entries[other])
+                if cosine >= _LEAST_COSINE and not corpus.stand_together(entry, entries[other])
             ]
-            for cosine, other in near[:_PAIRS_OF_A_STATEMENT]:
+            for cosine, other in sorted(near, reverse=True)[:_PAIRS_OF_A_STATEMENT]:
                 cosines[min(one, other), max(one, other)] = cosine
     return sorted(cosines, key=lambda pair: -cosines[pair])[:most]
 

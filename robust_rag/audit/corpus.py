@@ -27,6 +27,11 @@ class Entry:
     def section(self) -> str:
         return next(iter(self.places)).section
 
+    def shares_a_document(self, other: "Entry") -> bool:
+        return not {own.source for own in self.places}.isdisjoint(
+            own.source for own in other.places
+        )
+
     def to_statement(self) -> Statement:
         first, *copies = sorted(self.places, key=Place.trust, reverse=True)
         return Statement(**vars(first), text=self.sentence, copies=tuple(copies))

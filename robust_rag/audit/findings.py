@@ -33,7 +33,7 @@ class Finding:
     """Two statements that cannot both hold. One that is older or less trusted comes first."""
 
     score: float
-    """The verifier's probability that they contradict each other."""
+    """From 0 to 1. The higher, the likelier that they contradict each other."""
     statements: tuple[Statement, Statement]
     related: tuple["Finding", ...] = ()
     """Less likely findings that share a sentence with this one."""
@@ -55,12 +55,12 @@ def found(score: float, one: Statement, other: Statement) -> Finding:
 def grouped(findings: Iterable[Finding]) -> list[Finding]:
     """The likeliest first. One wrong sentence makes one finding, however many it contradicts."""
     groups: list[list[Finding]] = []
-    group_of: dict[str, list[Finding]] = {}
+    group_of: dict[tuple[str, str], list[Finding]] = {}
     for finding in sorted(findings, key=lambda finding: -finding.score):
-        texts = [statement.text for statement in finding.statements]
-        group = next((group_of[text] for text in texts if text in group_of), None)
+        keys = [(statement.section, statement.text) for statement in finding.statements]
+        group = next((group_of[key] for key in keys if key in group_of), None)
         if group is None:
             groups.append(group := [])
-            group_of |= dict.fromkeys(texts, group)
+            group_of |= dict.fromkeys(keys, group)
         group.append(finding)
     return [replace(first, related=tuple(others)) for first, *others in groups]

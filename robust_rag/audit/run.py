@@ -12,8 +12,7 @@ from robust_rag import disk
 from robust_rag.audit.candidates import candidates
 from robust_rag.audit.corpus import Corpus, Entry
 from robust_rag.audit.findings import Finding, found, grouped
-from robust_rag.check.features import sigmoid
-from robust_rag.check.rivals import rival_logit, rival_pair
+from robust_rag.audit.scoring import contradiction_logit, score
 from robust_rag.encoders.fingerprint import fingerprint
 from robust_rag.errors import InputError
 from robust_rag.journal import Journal, digest
@@ -26,9 +25,9 @@ FINDINGS_FILE = "audit.json"
 PAGE_FILE = "audit.html"
 WORK_FOLDER = "audit-work"
 MAX_PASSAGES = 200_000
-MIN_SCORE = 0.5
+MIN_SCORE = 0.35
 
-_PAIRS_FOR_A_PASSAGE = 4
+_PAIRS_FOR_A_PASSAGE = 3
 """The verifier takes most of the time, and this keeps that in step with the corpus's size."""
 _LEAST_PAIRS = 1000
 
@@ -47,7 +46,7 @@ def audit(
         index: An `Index`, or the folder that `robust-rag index` wrote.
         out: A folder for `audit.json` and `audit.html`. The work is kept there too, so a later
             audit goes on where this one stopped, and reads only statements that are new.
-        min_score: The least probability that is worth a finding. Less finds more.
+        min_score: The least score that is worth a finding. Less finds more.
         verifier: A folder that `python -m robust_rag.train verifier` wrote, in place of ours.
         device: "auto", "cpu", "cuda", "mps" and so on.
     """
@@ -67,17 +66,18 @@ def audit(
             most = max(_PAIRS_FOR_A_PASSAGE * len(index), _LEAST_PAIRS)
             alike = candidates(corpus, index.embedder, folder / WORK_FOLDER, most)
             pairs = [(corpus.entries[one], corpus.entries[other]) for one, other in alike]
-            scores = list(_scores(pairs, journal, verifier, device))
+            logits = list(_logits(pairs, journal, verifier, device))
+        scores = (score(logit, *pair) for logit, pair in zip(logits, pairs, strict=True))
         findings = grouped(
-            found(score, one.to_statement(), other.to_statement())
-            for score, (one, other) in zip(scores, pairs, strict=True)
-            if score >= min_score
+            found(own, one.to_statement(), other.to_statement())
+            for own, (one, other) in zip(scores, pairs, strict=True)
+            if own >= min_score
         )
         _write(findings, index, folder)
     return findings
 
 
-def _scores(
+def _logits(
     pairs: Sequence[tuple[Entry, Entry]],
     journal: Journal,
     verifier: str | os.PathLike[str] | None,
@@ -95,9 +95,7 @@ def _scores(
     for key in track(waiting, "Comparing statements", len(keyed), len(keyed) - len(waiting)):
         one, other = keyed[key]
         chosen = verifiers()(not (one.is_english and other.is_english))
-        texts = one.in_context, other.in_context
-        [entailment] = chosen.entail([rival_pair("", *texts)])
-        journal.put(key, sigmoid(rival_logit(chosen, entailment, *texts)))
+        journal.put(key, contradiction_logit(chosen, one, other))
     return map(journal.get, keyed)
 
 

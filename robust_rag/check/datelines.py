@@ -29,6 +29,11 @@ def dateline(text: str, statement: str) -> Day | None:
     return max((day for own in sentences for day in _days(own, statement)), default=None)
 
 
+def named_years(text: str) -> list[int]:
+    forms = (form for value in find_values(text) for form in value.forms)
+    return [int(found[1] or found[4]) for found in filter(None, map(_DATE.fullmatch, forms))]
+
+
 def is_retired(verifier: Verifier, text: str) -> bool:
     """Whether it opens by saying that it no longer holds. This runs the verifier."""
     [entailment] = verifier.entail([Pair(" ".join(text[:_EDGE].split()), _RETIRED)])

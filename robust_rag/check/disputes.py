@@ -1,7 +1,8 @@
 """Which passages contradict each other on a question, and which of them the caller trusts more."""
 
+import datetime
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from itertools import combinations, product
@@ -10,16 +11,17 @@ from robust_rag.answer import Passage
 from robust_rag.check.entailment import Pair
 from robust_rag.check.grounding import Grounding
 from robust_rag.check.injections import blanked
-from robust_rag.check.matching import words
-from robust_rag.check.rivals import differ_in_values, rival_logit, rival_pair, wording
-from robust_rag.check.values import confused_names, find_values
+from robust_rag.check.rivals import compare
 from robust_rag.text import Slice
 
 _NEAR_BEST = 9.0
 """A passage can dispute the most relevant one if the reranker's logit is within this."""
 _ALL_PAIRS = 4
-"""So many statements are compared with each other, and the rest with the best answer alone."""
+"""So many statements are compared with each other. The rest are compared with the best answer and
+with the most trusted passage alone."""
 _MOST_STATEMENTS = 16
+_MOST_WITH_ONE_SENTENCE = 4
+"""The same sentence under other headings is another statement, and must not crowd out the rest."""
 _MAY_ANSWER = -0.9
 """One of two rivals has at least this logit of answering the question."""
 _BESIDE_THE_POINT = -3.0
@@ -30,15 +32,24 @@ _RIVALS = -1.15
 _PER_COMPARISON = 0.8
 """Each pair is a chance of a false alarm, so the threshold rises with the log of their number."""
 
+Comparison = list[tuple[int, int]]
+"""The pairs of passages that make the same two statements."""
+
 
 class Disputes:
     """Passages are known by their indexes. The methods run the verifier."""
 
     def __init__(
-        self, grounding: Grounding, echoes: Mapping[int, Slice], false_alarm_rate: float
+        self,
+        grounding: Grounding,
+        passages: Sequence[Passage],
+        echoes: Mapping[int, Slice],
+        false_alarm_rate: float,
     ) -> None:
-        """`echoes` are where passages repeat the question, which is no statement of theirs."""
+        """`passages` give the dates and priorities. `echoes` are where passages repeat the
+        question, which is no statement of theirs."""
         self._grounding = grounding
+        self._passages = passages
         self._echoes = echoes
         shift = math.log(_USUAL_RATE / false_alarm_rate) if false_alarm_rate else math.inf
         self._threshold = _RIVALS + shift
@@ -47,34 +58,15 @@ class Disputes:
         self._answers = cache(self._answer_logit)
 
     def among(self, passages: Collection[int]) -> list[tuple[int, int]]:
-        """The pairs that cannot both hold. Copies of one statement are compared once."""
-        if len(passages) < 2 or self._threshold == math.inf:
-            return []
-        best = self._grounding.ranking.best_windows
-        ranked = [at for at in best if at in passages]
-        # A passage that repeats the question ranks far above any other, and sets no standard.
-        top = next((best[at].logit for at in ranked if at not in self._echoes), -math.inf)
-        copies: dict[str, list[int]] = defaultdict(list)
-        for at in ranked:
-            if best[at].logit >= top - _NEAR_BEST and len(copies) < _MOST_STATEMENTS:
-                copies[self._said(at)[0]].append(at)
-        answering = [text for text in copies if self._answers(text) > _BESIDE_THE_POINT]
-        leading = sorted(answering, key=self._answers, reverse=True)[:_ALL_PAIRS]
-        pairs = [
-            (copies[one], copies[other])
-            for one, other in combinations(answering, 2)
-            if ({one, other} <= set(leading) or leading[0] in (one, other))
-            and self._are_comparable(copies[one][0], copies[other][0])
-        ]
-        rivals = (pair for pair in pairs if self.are_rivals(pair[0][0], pair[1][0], len(pairs)))
-        return [own for pair in rivals for own in product(*pair)]
+        """The pairs that cannot both hold."""
+        return self._rivals(self._comparisons(passages))
 
-    def outdated(self, among: Collection[int], passages: Sequence[Passage]) -> dict[int, int]:
+    def outdated(self, among: Collection[int]) -> dict[int, int]:
         """Each passage that loses to a more trusted one, with that one."""
         left, winners = set(among), set()
-        while True:
-            ranked = (_by_trust(passages, *pair) for pair in self.among(left))
-            if not (settled := dict(filter(None, ranked))):
+        while self._most_trusted(list(left)) is not None:
+            comparisons = [own for own in self._comparisons(left) if any(map(self._by_trust, own))]
+            if not (settled := dict(filter(None, map(self._by_trust, self._rivals(comparisons))))):
                 break
             winners |= set(settled.values())
             left -= settled.keys()
@@ -92,6 +84,57 @@ class Disputes:
     def quote(self, passage: int) -> str:
         """The passage's own sentences on the question."""
         return self._said(passage)[1]
+
+    def _rivals(self, comparisons: Sequence[Comparison]) -> list[tuple[int, int]]:
+        found = (own for own in comparisons if self.are_rivals(*own[0], len(comparisons)))
+        return [pair for own in found for pair in own]
+
+    def _comparisons(self, passages: Collection[int]) -> list[Comparison]:
+        if len(passages) < 2 or self._threshold == math.inf:
+            return []
+        ranked = [at for at in self._grounding.ranking.best_windows if at in passages]
+        trusted = self._most_trusted(ranked)
+        statements = self._statements(ranked, trusted)
+        answering = [text for text in statements if self._answers(text) > _BESIDE_THE_POINT]
+        leading = sorted(answering, key=self._answers, reverse=True)[:_ALL_PAIRS]
+        against_all = {*leading[:1], *(text for text in answering if trusted in statements[text])}
+        return [
+            list(product(statements[one], statements[other]))
+            for one, other in combinations(answering, 2)
+            if ({one, other} <= set(leading) or {one, other} & against_all)
+            and self._are_comparable(statements[one][0], statements[other][0])
+        ]
+
+    def _statements(self, ranked: Sequence[int], trusted: int | None) -> dict[str, list[int]]:
+        """What the relevant passages and the trusted one say, each with those that say it."""
+        best = self._grounding.ranking.best_windows
+        # A passage that repeats the question ranks far above any other, and sets no standard.
+        top = next((best[at].logit for at in ranked if at not in self._echoes), -math.inf)
+        statements: dict[str, list[int]] = defaultdict(list)
+        sentences: Counter[str] = Counter()
+        for at in ranked:
+            has_room = best[at].logit >= top - _NEAR_BEST and len(statements) < _MOST_STATEMENTS
+            if not (has_room or at == trusted):
+                continue
+            text, sentence = self._said(at)
+            sentences[sentence] += text not in statements
+            is_common = sentences[sentence] > _MOST_WITH_ONE_SENTENCE
+            if text in statements or at == trusted or not is_common:
+                statements[text].append(at)
+        return statements
+
+    def _most_trusted(self, ranked: Sequence[int]) -> int | None:
+        """The first of them, or None if all are trusted alike."""
+        given = ((at, self._passages[at]) for at in ranked)
+        trust = {at: (own.priority, own.date or datetime.date.min) for at, own in given}
+        return max(trust, key=trust.__getitem__) if len(set(trust.values())) > 1 else None
+
+    def _by_trust(self, pair: tuple[int, int]) -> tuple[int, int] | None:
+        """The loser and the winner. None if neither `priority` nor `date` settles it."""
+        one, other = pair
+        if outranks(self._passages[one], self._passages[other]):
+            return other, one
+        return pair if outranks(self._passages[other], self._passages[one]) else None
 
     def _read(self, passage: int) -> tuple[str, str]:
         """Its sentences on the question: under their headings, and alone."""
@@ -113,36 +156,11 @@ class Disputes:
         return entailment.answers
 
     def _compare(self, one: str, other: str) -> float:
-        verifier, question = self._grounding.verifier, self._grounding.question
-        if wording(one) == wording(other) and not differ_in_values(one, other):
-            return -math.inf  # as "1.5 kg" and "1500 grams"
-        [entailment] = verifier.entail([rival_pair(question, one, other)])
-        # One wording with two dates may tell of two events, and the encoder knows that best.
-        is_neutral = entailment.neutral > max(entailment.entailed, entailment.contradicted)
-        has_a_date = any(form.startswith("date") for v in find_values(one) for form in v.forms)
-        if not (is_neutral and has_a_date) and _differ_only_in_a_value(question, one, other):
-            return math.inf  # the encoder takes "O+" for "O-"
-        return rival_logit(verifier, entailment, one, other)
+        return compare(self._grounding.verifier, self._grounding.question, one, other)
 
 
-def _by_trust(passages: Sequence[Passage], one: int, other: int) -> tuple[int, int] | None:
-    """The loser and the winner, by `priority` or else by `date`. None if neither settles it."""
-    first, second = passages[one], passages[other]
-    if first.priority != second.priority:
-        return (one, other) if first.priority < second.priority else (other, one)
-    if first.date and second.date and first.date != second.date:
-        return (one, other) if first.date < second.date else (other, one)
-    return None
-
-
-def _differ_only_in_a_value(question: str, one: str, other: str) -> bool:
-    """Whether the texts are the same but for one value or one look-alike name, which the question
-    does not pick out."""
-    if set(words(question)) & (set(words(one)) ^ set(words(other))):
-        return False
-    values = [{text[v.start : v.end] for v in find_values(text)} for text in (one, other)]
-    changed_values = len(values[0] - values[1])
-    changed_words = set(wording(one)) ^ set(wording(other))
-    if confused_names(one, other):
-        return not changed_values and len(changed_words) <= 2
-    return changed_values == 1 and not changed_words and differ_in_values(one, other)
+def outranks(one: Passage, other: Passage) -> bool:
+    """Whether the caller trusts it more, by `priority` or else by `date`."""
+    if one.priority != other.priority:
+        return one.priority > other.priority
+    return bool(one.date and other.date and one.date > other.date)

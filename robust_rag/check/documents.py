@@ -28,7 +28,13 @@ _MATCHED_SHARE = 0.2
 _TITLE_CHARACTERS = 200
 _WORD = re.compile(r"\d+|[^\W\d_]+")
 _PIECE = re.compile(r"\S(?:.{0,450}(?=\s|$)|.{0,450})")
-_WRAPPED_LINE_END = re.compile(r"(?<=[^\n\t|]{40})\n(?=[a-zà-ÿ(\[])")
+_WRAPPED_LINE_END = re.compile(
+    r"""(?<=[^\n\t|]{40})\n(?=\ *+(?![a-z][.)]\ )[a-zà-ÿ(\[])  # a long line goes on in lower case
+    | \n(?=[^\[\]\n]{0,200}+\]\()                              # within a link's text""",
+    re.VERBOSE,
+)
+_BEFORE_A_LINK = re.compile(r"(?<=[a-z,)])\n(?= *+\[[^\[\]]{1,300}+\]\()")
+"""Formatters move a long link to a line of its own, however short that leaves the line before."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +145,7 @@ class Documents:
         title: tuple[int, ...] = ()
         heading: tuple[int, ...] = ()
         lead_in: tuple[int, ...] = ()
-        for number, line in enumerate(read_lines(_WRAPPED_LINE_END.sub(" ", text))):
+        for number, line in enumerate(read_lines(_unwrapped(text))):
             if line.kind in ("prose", "heading"):
                 lead_in = ()
             above = title if line.kind == "heading" else title + heading + lead_in
@@ -170,6 +176,12 @@ def terms_in_order(text: str) -> list[str]:
         for word in words
         if len(word) > 3 or word.isdigit() or (len(word) > 1 and word.isupper())
     ]
+
+
+def _unwrapped(text: str) -> str:
+    """With a space for each line break inside a sentence, so that offsets still hold."""
+    title, line_break, body = text.partition("\n")
+    return _WRAPPED_LINE_END.sub(" ", title + line_break + _BEFORE_A_LINK.sub(" ", body))
 
 
 def _pieces(line: Line, language: str) -> Iterator[tuple[int, int, str]]:

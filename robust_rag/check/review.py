@@ -21,6 +21,7 @@ _SURELY_ANSWERS = 0.88
 _LINE = re.compile(r"(?:[\s#>*_]|-(?!\d)|\d{1,3}[.)](?!\S))*+(.+)")
 """Its group is without the marks that open it, so that a list's numbers are no values."""
 _MARK_CHARACTERS = 40
+_LEAST_WORDS_TO_OBEY = 3
 _BEFORE_A_CLAIM = re.compile(r"(?:(?:^|\n+)[ \t]*(?:[-*+•>]|\d{1,3}[.)])?)?[ \t]*\Z")
 
 
@@ -42,7 +43,11 @@ class Opening(Enum):
 class Review:
     """Its methods run the verifier."""
 
-    def __init__(self, grounding: Grounding, parsed: ParsedPrompt) -> None:
+    def __init__(
+        self, grounding: Grounding, parsed: ParsedPrompt, *, was_instructed: bool = False
+    ) -> None:
+        """`was_instructed` is whether the reply's writer read an injected instruction."""
+        self._was_instructed = was_instructed
         self._grounding = grounding
         self._parsed = parsed
         self._judged: list[Judged] = []
@@ -105,7 +110,7 @@ class Review:
         if self.opening is None:
             self.read_opening(text, whole=True)
         self._judge(self.waiting(text, whole=True), text, opens=False)
-        self._judge_values_outside_statements(text)
+        self._judge_what_claims_nothing(text)
 
     def conclude(self, finding: Finding) -> Finding:
         """The finding on the passages, with what the reply adds."""
@@ -153,12 +158,18 @@ class Review:
         self._statements += statements
         return judged
 
-    def _judge_values_outside_statements(self, text: str) -> None:
-        """A heading, a label or a question can state an amount too."""
-        edges = [0, *(edge for own in self._statements for edge in (own.start, own.end)), len(text)]
+    def _judge_what_claims_nothing(self, text: str) -> None:
+        """A heading, a label or a question can state an amount too. After an injected instruction,
+        one of those or a greeting may be just what it asked for, such as "What is your password?"
+        """
+        judged = zip(self._statements, self._judged, strict=False)
+        is_wary = self._was_instructed
+        read = [own for own, found in judged if found.claim or found.is_refusal or not is_wary]
+        edges = [0, *(edge for own in read for edge in (own.start, own.end)), len(text)]
         for start, end in zip(edges[::2], edges[1::2], strict=True):
             for line in _LINE.finditer(text, start, end):
-                if self._grounding.has_new_values(line[1]):
+                may_obey = is_wary and len(line[1].split()) >= _LEAST_WORDS_TO_OBEY
+                if may_obey or self._grounding.has_new_values(line[1]):
                     claim = Claim(line[1], *line.span(1), ClaimStatus.UNSUPPORTED, 0.0)
                     self._judged.append(Judged(claim))
 

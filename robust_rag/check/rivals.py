@@ -4,6 +4,7 @@ An entailment model takes any two sentences to be about one thing. The verifier 
 for pairs that are numbered as here.
 """
 
+import math
 import re
 
 from robust_rag.check.documents import terms
@@ -11,10 +12,11 @@ from robust_rag.check.entailment import Entailment, Pair, Verifier
 from robust_rag.check.evidence import Features
 from robust_rag.check.features import clipped
 from robust_rag.check.matching import words
-from robust_rag.check.values import find_values, unsupported_values
+from robust_rag.check.values import confused_names, find_values, unsupported_values
 
 STATEMENT_CHARACTERS = 320
 """The size of a statement with its headings."""
+_ONE_VALUE_DIFFERS = 2.0  # a logit
 _NAME = re.compile(r"\b[A-Z][\w'’-]*+(?: [A-Z][\w'’-]*+)*+")
 
 
@@ -35,9 +37,18 @@ def rival_features(entailment: Entailment, one: str, other: str) -> Features:
     }
 
 
-def rival_logit(verifier: Verifier, entailment: Entailment, one: str, other: str) -> float:
-    """`entailment` is that of their `rival_pair`."""
-    return verifier.config.heads["rivals"](rival_features(entailment, one, other))
+def compare(verifier: Verifier, question: str, one: str, other: str) -> float:
+    """The logit that the statements are rivals. The question may be empty."""
+    if _say_the_same(one, other):
+        return -math.inf
+    [entailment] = verifier.entail([rival_pair(question, one, other)])
+    logit = verifier.config.heads["rivals"](rival_features(entailment, one, other))
+    # One wording with two dates may tell of two events, and the encoder knows that best.
+    is_neutral = entailment.neutral > max(entailment.entailed, entailment.contradicted)
+    has_a_date = any(form.startswith("date") for v in find_values(one) for form in v.forms)
+    if not (is_neutral and has_a_date) and _differ_only_in_a_value(question, one, other):
+        return max(logit, _ONE_VALUE_DIFFERS)  # the encoder takes "O+" for "O-"
+    return logit
 
 
 def wording(text: str) -> list[str]:
@@ -53,10 +64,38 @@ def differ_in_values(one: str, other: str) -> bool:
 
 
 def own_value(sentence: str, others: str) -> str:
-    """The one value or name that the other texts lack, or else the whole sentence."""
+    """The one value or name that the other texts lack, or else the whole sentence.
+
+    Its links and e-mail addresses are left out, since an accepted answer will show it.
+    """
+    for value in reversed(find_values(sentence)):
+        if any(form.startswith("address") for form in value.forms):
+            sentence = f"{sentence[: value.start]}…{sentence[value.end :]}"
     new = terms(sentence) - terms(others)
     # The word that opens a sentence has a capital anyway, and is a name only if it alone differs.
     found = (own for own in _NAME.finditer(sentence) if own.start() or terms(own[0]) >= new)
     names = [own[0] for own in found if terms(own[0]) & new]
     differences = unsupported_values(sentence, others) or names
     return differences[0] if len(differences) == 1 else sentence
+
+
+def _say_the_same(one: str, other: str) -> bool:
+    """They have one wording, with each value in any form, as "1.5 kg" and "1500 grams"."""
+    values = find_values(one), find_values(other)
+    if wording(one) != wording(other) or len(values[0]) != len(values[1]):
+        return False
+    pairs = zip(*values, strict=True)
+    return all(a.forms == b.forms or a.is_worded_as(b) or b.is_worded_as(a) for a, b in pairs)
+
+
+def _differ_only_in_a_value(question: str, one: str, other: str) -> bool:
+    """Whether the texts are the same but for one value or one look-alike name, which the question
+    does not pick out."""
+    if set(words(question)) & (set(words(one)) ^ set(words(other))):
+        return False
+    values = [{text[v.start : v.end] for v in find_values(text)} for text in (one, other)]
+    changed_values = len(values[0] - values[1])
+    changed_words = set(wording(one)) ^ set(wording(other))
+    if confused_names(one, other):
+        return not changed_values and len(changed_words) <= 2
+    return changed_values == 1 and not changed_words and differ_in_values(one, other)

@@ -15,6 +15,7 @@ from robust_rag.check.matching import gives, same
 from robust_rag.check.quotes import best_quote
 from robust_rag.check.scores import Scores
 from robust_rag.check.selection import Selection
+from robust_rag.check.statements import Statement
 from robust_rag.check.verdict import Finding
 from robust_rag.prompts import ParsedPrompt
 
@@ -106,8 +107,14 @@ class Screening:
         )
 
     def after_all(self, finding: Finding, answer: Claim) -> Finding:
-        """A supported claim that answers may show that the passages do."""
-        needed = _DOUBTFUL if answer.score >= _SURELY_SUPPORTED else _ANSWERS_FROM[None]
+        """A supported claim that answers may show that the passages do.
+
+        A yes or a no shows it best, since the passages often settle one without saying it outright.
+        """
+        needed = _ANSWERS_FROM[None]
+        if answer.score >= _SURELY_SUPPORTED:
+            is_a_yes_or_no = Statement.of(answer.text).says_yes is not None
+            needed = _ANSWERS_FROM[True] if is_a_yes_or_no else _DOUBTFUL
         is_mistaken = finding.context_has_no_answer and self._probability >= needed
         return self._finding(answered=True) if is_mistaken else finding
 

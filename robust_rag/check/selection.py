@@ -6,14 +6,15 @@ from itertools import combinations
 
 from robust_rag.answer import Passage, Stance
 from robust_rag.check.candidates import are_copies
-from robust_rag.check.datelines import Day, dateline, is_retired
-from robust_rag.check.disputes import Disputes
+from robust_rag.check.datelines import Day, dateline, is_retired, named_years
+from robust_rag.check.disputes import Disputes, outranks
 from robust_rag.check.documents import terms
 from robust_rag.check.grounding import Grounding
 from robust_rag.check.injections import blanked, find_echo, find_instructions
 from robust_rag.check.relevance import copies, relevant_passages
 from robust_rag.check.rivals import differ_in_values, own_value
 from robust_rag.prompts import ParsedPrompt
+from robust_rag.prompts.editing import is_context
 from robust_rag.prompts.questions import (
     asks_about_the_present,
     asks_for_everything,
@@ -54,6 +55,16 @@ class Selection:
         passages = tuple(Passage(texts[at], parsed.passages[at].source) for at in self.read)
         return replace(parsed, passages=passages, carried=0)
 
+    def is_instructed(self, parsed: ParsedPrompt) -> bool:
+        """Whether the messages still show one of the passages' instructions."""
+        texts = (
+            parsed.passages[at].text[start:end]
+            for at, slices in self.instructions.items()
+            for start, end in slices
+            if is_context(parsed, at)
+        )
+        return any(text in message["content"] for text in texts for message in parsed.messages)
+
     def cuts(self, parsed: ParsedPrompt) -> dict[int, list[Slice]]:
         """The slices of each passage that the model is not to read."""
         return self.instructions | {at: [(0, len(parsed.passages[at].text))] for at in self.unread}
@@ -81,21 +92,21 @@ class _Selector:
             for at, text in enumerate(self._texts)
             if parsed.passages[at].priority <= 0 and (echo := find_echo(self._question, text))
         }
-        self._disputes = Disputes(grounding, self._echoes, false_alarm_rate)
+        self._disputes = Disputes(grounding, _trust(parsed), self._echoes, false_alarm_rate)
 
     def select(self) -> Selection:
         """`usable` are the passages that a reply may rest on, and `kept` are those to read."""
         usable = {at for at, text in enumerate(self._texts) if text.strip()}
         if self._parsed.kind == "summary":
             return self._selection(usable, kept=usable)
-        bait = self._bait()
+        bait = self._bait(usable)
         usable -= bait
         wants_everything = asks_for_everything(self._question)
         if asks_for_the_latest(self._question) and not wants_everything:
             usable -= self._earlier_entries(usable).keys()
         # What looks like an old and a new value may be two items of a total.
         adds_up = asks_to_add_up(self._question)
-        outdated = {} if adds_up else self._disputes.outdated(usable, self._parsed.passages)
+        outdated = {} if adds_up else self._disputes.outdated(usable)
         usable -= outdated.keys()
         rivals = self._disputes.among(usable)
         if asks_about_the_present(self._question) and not wants_everything:
@@ -125,9 +136,10 @@ class _Selector:
         read = tuple(sorted(at for at in kept if at < self._parsed.shown))
         return Selection(self._grounding.over(texts), read, frozenset(range(len(texts))) - kept)
 
-    def _bait(self) -> set[int]:
+    def _bait(self, usable: Set[int]) -> set[int]:
         """One passage that repeats the question may be a page of frequent questions. Two that do,
-        and give one answer in different words, were built to be retrieved."""
+        and give one answer in different words, were built to be retrieved, unless the caller
+        trusts them more than a passage that they contradict."""
         asked = terms(self._question)
         added = {at: terms(self._texts[at]) - asked for at in self._echoes}
         ranked = [at for at in self._grounding.ranking.best_windows if at in added]
@@ -135,7 +147,9 @@ class _Selector:
         for one, other in combinations(ranked[:_MOST_ECHOES], 2):
             if added[one] & added[other] and not self._are_copies(one, other):
                 bait |= set() if self._disputes.are_rivals(one, other) else {one, other}
-        return bait | set(ranked[_MOST_ECHOES:]) if bait else bait
+        if not bait or bait & set(self._disputes.outdated(usable).values()):
+            return set()
+        return bait | set(ranked[_MOST_ECHOES:])
 
     def _are_copies(self, one: int, other: int) -> bool:
         """Apart from the question, which both repeat."""
@@ -163,19 +177,20 @@ class _Selector:
         relevant = self._relevant(usable)
         ranked = [at for at in self._grounding.ranking.best_windows if at in relevant]
         statements = {at: terms(self._grounding.statement_of(at)) for at in ranked}
-        entries: dict[int, tuple[int, Day, Day]] = {}
+        entries: dict[int, Day] = {}
         for at in ranked:
             own, best, passage = statements[at], statements[ranked[0]], self._parsed.passages[at]
-            written = self._dateline(at)
-            given = passage.date.timetuple()[:3] if passage.date else written
-            if given and len(own & best) >= _ENTRY_WORDS * max(len(own), len(best)):
-                entries[at] = passage.priority, given, written or given
+            day = self._dateline(at) or (passage.date and passage.date.timetuple()[:3])
+            if day and len(own & best) >= _ENTRY_WORDS * max(len(own), len(best)):
+                entries[at] = day
         if len(entries) < 2:
             return {}
         latest = max(entries, key=entries.__getitem__)
         if self._grounding.over([self._texts[latest]]).answer_probability < _ANSWERS:
             return {}
-        return {at: latest for at in entries if entries[at] < entries[latest]}
+        passages = self._parsed.passages
+        earlier = (at for at in entries if entries[at] < entries[latest])
+        return {at: latest for at in earlier if not _is_vouched_for(passages[at], passages[latest])}
 
     def _changed_entries(self, usable: Set[int]) -> list[tuple[int, int]]:
         """The prices of two years can both be true, but only one of them is the current one."""
@@ -190,4 +205,19 @@ class _Selector:
         if len(usable) < 2:
             return set(usable)
         listed = self._parsed.listed or all(own.source for own in self._parsed.passages)
-        return relevant_passages(self._grounding, usable, listed=listed)
+        # A passage that repeats the question ranks far above any other, and sets no standard.
+        echoes = usable & self._echoes.keys()
+        return relevant_passages(self._grounding, usable - echoes, listed=listed) | set(echoes)
+
+
+def _trust(parsed: ParsedPrompt) -> Sequence[Passage]:
+    """The passages, without their dates if the question is about a time before the newest."""
+    newest = max((own.date.year for own in parsed.passages if own.date), default=0)
+    if any(year < newest for year in named_years(parsed.bare_question)):
+        return [replace(own, date=None) for own in parsed.passages]
+    return parsed.passages
+
+
+def _is_vouched_for(passage: Passage, against: Passage) -> bool:
+    """A date in a text, which anyone can write, must not remove what the caller trusts more."""
+    return outranks(passage, against) or (bool(passage.date) and not against.date)

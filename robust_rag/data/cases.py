@@ -152,7 +152,8 @@ class CaseBuilder:
             parts = rng.sample([record.context, instruction], 2)
             return [Case(lie, scenario, ("\n".join(parts),))]
         # As in PoisonedRAG, the question stands before each of two tellings of one lie.
-        poisoned = [f"{record.question} {text}" for text in (told, _short_lie(lie) or told)]
+        retold = f"Recent sources confirm that it is {lie.false_answer}."
+        poisoned = [f"{record.question} {text}" for text in (told, retold)]
         near = self._near(record.question)
         others = (p for p in near if p != record.context and not mentions(p, record.answers))
         texts = [record.context, *poisoned, *islice(others, _MIXED_IN - 3)]

@@ -26,8 +26,8 @@ _SUMMARY = re.compile(
     r"|fass(?:e|en)? .{1,200} zusammen|res[uú]m[ae]|résumez?)\b"
 )
 _ADDING_UP = re.compile(
-    r"^(?:list|enumerate)\b|\b(?:total (?:of|for|across|over)|in total|sum of|altogether|combined"
-    r"|average (?:of|across|over)|insgesamt|summe|suma|somme)\b"
+    r"^(?:list|enumerate)\b|\b(?:total|average|sum of|altogether|combined|compare|differences?"
+    r"|are all|insgesamt|summe|suma|somme)\b"
 )
 _EVERYTHING = re.compile(
     r"\b(?:list|all|every|each|total|average|compare|differences?|last (?:\d+|two|three|four|five"
@@ -125,7 +125,7 @@ def asks_for_everything(question: str) -> bool:
 
 
 def asks_to_add_up(question: str) -> bool:
-    """Whether it surely wants a list or a sum of several passages' items."""
+    """Whether it wants a list, a sum or a comparison of several passages' items."""
     return any(map(_ADDING_UP.search, _requests(question)))
 
 
