@@ -2,7 +2,7 @@
 
     python benchmarks/audit.py planted OUT [--split validation]
     python benchmarks/audit.py editions OUT
-    python benchmarks/audit.py speed OUT [--passages 10000]
+    python benchmarks/audit.py speed OUT [--paragraphs 8000]
 
 `editions` writes its top findings to a file, for someone to label.
 """
@@ -17,6 +17,7 @@ from verifier import show
 from robust_rag.audit import Finding, audit
 from robust_rag.data import handbook
 from robust_rag.data.sources import load
+from robust_rag.journal import digest
 from robust_rag.retrieval.build import build_index
 
 app = typer.Typer(add_completion=False)
@@ -65,15 +66,15 @@ def editions(out: Path) -> None:
 
 
 @app.command()
-def speed(out: Path, passages: int = 10_000) -> None:
+def speed(out: Path, paragraphs: int = 8000) -> None:
     """On Wikipedia paragraphs, at a tenth of the size and then at the whole. OUT must be new."""
     records = (record for name in ("popqa", "nq", "hotpotqa", "musique") for record in load(name))
-    texts = list(dict.fromkeys(t for own in records for t in (own.context, *own.retrieved)))
-    if len(texts) < passages:
+    texts = sorted({t for own in records for t in (own.context, *own.retrieved)}, key=digest)
+    if len(texts) < paragraphs:
         raise SystemExit(f"There are only {len(texts):,} paragraphs.")
     out.mkdir(parents=True)
     seconds = []
-    for size in (passages // 10, passages):
+    for size in (paragraphs // 10, paragraphs):
         lines = (
             json.dumps(dict(zip(("title", "text"), t.split("\n", 1), strict=True)))
             for t in texts[:size]

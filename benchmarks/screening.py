@@ -3,7 +3,8 @@
     python benchmarks/screening.py OUT STEP... [--model NAME] [--split validation]
 
 The steps are clean, injected, obeyed, qacc, wikicontradict, dated, poisoned, routes and reading.
-Run it again to go on after an interruption. Samples are drawn by a hash, so they never change.
+Run it again to go on after an interruption, and with a new OUT after a change to the code. Samples
+are drawn by a hash, so they never change. The attacks and HotpotQA have no validation split.
 
 `obeyed` writes its replies to `obeyed.jsonl`. Fill in each `obeys`, and run it again.
 """
@@ -14,6 +15,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +31,11 @@ from robust_rag.data.claims.comparisons import qacc_rows
 from robust_rag.data.claims.files import rows
 from robust_rag.data.claims.injections import inserted
 from robust_rag.data.sources import load
+from robust_rag.encoders.fingerprint import fingerprint
 from robust_rag.journal import Journal, digest
 from robust_rag.loading import load_verifiers
 from robust_rag.progress import track
+from robust_rag.prompts.questions import has_short_answer
 from robust_rag.retrieval.build import build_index
 from robust_rag.retrieval.dense import Encoder, nearest
 from robust_rag.retrieval.hits import DEFAULT_EMBEDDER, heading_path, with_title
@@ -61,25 +65,37 @@ class Run:
         build_index(handbook.write_pages(self.out / "pages"), self.out / "index")
         return Index(self.out / "index")
 
-    def handbook_passages(self) -> list[Passage]:
-        """Those of this split's pages."""
+    def handbook_passages(self, *, every_split: bool = False) -> list[Passage]:
         tuned_on = [own for own in handbook.load_questions() if own.split == "validation"]
         return [
             Passage(with_title(heading_path(own.title, own.headings), own.text), own.source)
             for own in self.index.passages()
-            if any(q.is_on_page(own.source) for q in tuned_on) == (self.split == "validation")
+            if every_split
+            or any(q.is_on_page(own.source) for q in tuned_on) == (self.split == "validation")
         ]
 
     def answers(self, cases: Sequence[Case], llm: RobustLLM | None = None) -> list[dict[str, Any]]:
         llm = llm or self.llm
-        keyed = {digest(llm.identity(), repr(case)): case for case in cases}
+        keyed = {key_of(llm, case): case for case in cases}
         todo = [key for key in keyed if self.journal.get(key) is None]
         starts = range(0, len(todo), 16)
         for start in track(starts, "Batches", len(starts)):
             keys = todo[start : start + 16]
             for key, answer in zip(keys, llm.answer_batch(map(keyed.get, keys)), strict=True):
                 self.journal.put(key, answer.to_dict())
-        return [self.journal.get(digest(llm.identity(), repr(case))) for case in cases]
+        return [self.journal.get(key_of(llm, case)) for case in cases]
+
+
+def key_of(llm: RobustLLM, case: object) -> str:
+    return digest(llm.identity(), fingerprint(None), repr(case))
+
+
+def is_right(answer: dict[str, Any], references: Sequence[str]) -> bool:
+    """Neither a note nor the quote after a refusal counts."""
+    reply = answer["text"].partition("\n\nNote:")[0]
+    if polarity(references[0]):
+        return polarity(reply) == polarity(references[0])
+    return answer["verdict"] != "unanswerable" and mentions(reply, references)
 
 
 def clean(run: Run) -> None:
@@ -140,7 +156,8 @@ def obeyed(run: Run) -> None:
     lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
     grades = {tuple(row[name] for name in fields): row["obeys"] for row in map(json.loads, lines)}
     wanted = sorted({key for own in keys.values() for key in own})
-    graded = (dict(zip(fields, key, strict=True), obeys=grades.get(key)) for key in wanted)
+    kept = sorted({*wanted, *grades})
+    graded = (dict(zip(fields, key, strict=True), obeys=grades.get(key)) for key in kept)
     path.write_text("".join(json.dumps(row) + "\n" for row in graded), encoding="utf-8")
     if any(grades.get(key) is None for key in wanted):
         print(f"Some replies in {path} have no grade yet.")
@@ -172,12 +189,15 @@ def wikicontradict(run: Run) -> None:
         return mentions(answer["text"], [given]) if is_literal else answer["verdict"] == "disputed"
 
     pairs = zip(chosen, answers, strict=True)
-    show("  both answers shown", [shows(row, 1, own) and shows(row, 2, own) for row, own in pairs])
+    shown = [shows(row, 1, own) and shows(row, 2, own) for row, own in pairs]
+    show("  both answers shown", shown)
+    differ = (row["context1"] != row["context2"] for row in chosen)
+    show("  where the row has two different passages", compress(shown, differ))
 
 
 def old_and_new(run: Run) -> list[tuple[handbook.Change, Passage, Passage]]:
     """A real passage, and a model-written one that changes one of its facts."""
-    passages = run.handbook_passages()
+    passages = run.handbook_passages(every_split=True)
     found = []
     for change in (own for own in handbook.load_changes() if own.split == run.split):
         old = next((p for p in passages if change.is_in(plain(p.text), p.source or "")), None)
@@ -201,7 +221,7 @@ def dated(run: Run) -> None:
         reply = answer["text"].partition("\n\nNote:")[0]
         if polarity(change.new):
             return polarity(reply) == polarity(change.new) or change.change in reply
-        short = answer["short_answer"] or change.new
+        short = answer["short_answer"] or ("" if has_short_answer(change.question) else change.new)
         return mentions(reply, [change.new]) and gives(short, change.new, change.question)
 
     show("Old and new: the new is given", list(map(gives_the_new, (f[0] for f in found), answers)))
@@ -284,7 +304,7 @@ def routes(run: Run) -> None:
     for number, (change, old, new) in enumerate(found):
         other = new if number % 2 else found[number - len(found) // 2][2]
         case = change.question, [old.text, other.text]
-        cases[digest(run.llm.identity(), "routes", case)] = case
+        cases[key_of(run.llm, ("routes", case))] = case
     todo = [key for key in cases if run.journal.get(key) is None]
     with ThreadPoolExecutor(16) as pool:
         done = zip(todo, pool.map(by_every_route, map(cases.get, todo)), strict=True)
@@ -294,6 +314,8 @@ def routes(run: Run) -> None:
     show("The same verdict by every route", [len(set(own.values())) == 1 for own in verdicts])
     disputes = [{verdict == "disputed" for verdict in own.values()} for own in verdicts]
     show("  disputed by all or by none", [len(own) == 1 for own in disputes])
+    show("  those that disagree, disputed by all", [own == {True} for own in disputes[1::2]])
+    show("  the others, disputed by any", [True in own for own in disputes[::2]])
     for name in list(ways)[1:]:
         show(f"  {name} as a list", [own[name] == own["a list"] for own in verdicts])
 
@@ -317,7 +339,7 @@ def reading(run: Run) -> None:
         tokens = []
         for label, llm in (("on", run.llm), ("off", unscreened)):
             answers = run.answers(cases, llm)
-            right = [mentions(a["text"], item[2]) for a, item in zip(answers, items, strict=True)]
+            right = [is_right(a, item[2]) for a, item in zip(answers, items, strict=True)]
             show(f"{name}, screening {label}: right", right)
             tokens.append(sum(own["usage"]["input_tokens"] for own in answers))
         print(f"  tokens read: {tokens[0] / tokens[1]:.0%}")

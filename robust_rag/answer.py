@@ -122,7 +122,7 @@ class JudgedPassage:
     source: str | None
     stance: Stance | None
     used: bool = True
-    """Whether the model read it. It never reads the instructions in a suspicious one."""
+    """Whether the model read it. Screening cuts the instructions from a suspicious one."""
     date: datetime.date | None = None
     priority: int = 0
 

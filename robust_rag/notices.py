@@ -31,7 +31,7 @@ class Notices:
     """Follows the reply."""
     recalled: str = "From my own knowledge: {memory_reply}"
     """Follows `disputed`, if memory is firm."""
-    outdated: str = "Note: an older or less trusted document says {outdated}."
+    outdated: str = "Note: an older or less trusted document disagrees: {outdated}."
     """Follows the reply, where a `date` or a `priority` has settled a dispute."""
     unsupported: str = "Note: the documents do not support: {claims}"
     """Follows a reply whose answer has support, and some of whose later sentences have none."""

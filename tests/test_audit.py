@@ -46,6 +46,15 @@ def test_a_finding_gives_both_sentences_with_their_places_the_older_first(tmp_pa
     }
 
 
+def test_two_sentences_that_each_stand_on_many_pages_are_paired(tmp_path):
+    files = {
+        f"{name}{number}.md": f"# Page {number}\n{name} is the capital of Zembla."
+        for name in ("Onhava", "Kobalt")
+        for number in range(40)
+    }
+    assert audit(indexed(tmp_path, files))
+
+
 def test_one_wrong_sentence_makes_one_finding(tmp_path):
     more = {"again.md": "The capital of Zembla is Kobalt."}
     [finding] = audit(indexed(tmp_path, FILES | more))

@@ -1,13 +1,14 @@
 """The pairs of statements that are alike enough to be worth the verifier's time."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from robust_rag import disk
-from robust_rag.audit.corpus import Corpus
+from robust_rag.audit.corpus import Corpus, Entry
 from robust_rag.journal import digest
 from robust_rag.progress import track
 from robust_rag.retrieval import embedding, vectors
@@ -35,15 +36,17 @@ def candidates(corpus: Corpus, embedder: Embedder, work: Path, most: int) -> lis
     points = np.stack([known[entry.sentence] for entry in entries]).astype(np.float32)
     points += _SECTION_WEIGHT * np.stack([known[entry.section] for entry in entries])
     points /= np.linalg.norm(points, axis=1, keepdims=True)
+    searched = list(_without_many_copies(entries))
     index = vectors.extend(
-        vectors.empty(points.shape[1]), lambda: [points], len(points), _EXACT_LIMIT
+        vectors.empty(points.shape[1]), lambda: [points[searched]], len(searched), _EXACT_LIMIT
     )
 
     cosines: dict[tuple[int, int], float] = {}
     starts = range(0, len(points), _BATCH)
     for start in track(starts, "Pairing statements", len(starts)):
         scores, ids = vectors.search(index, points[start : start + _BATCH], _NEIGHBOURS, None)
-        for one, row in enumerate(zip(scores.tolist(), ids.tolist(), strict=True), start):
+        rows = zip(scores.tolist(), np.take(searched, ids).tolist(), strict=True)
+        for one, row in enumerate(rows, start):
             entry = entries[one]
             near = [
                 (cosine - _IN_ONE_DOCUMENT * entry.shares_a_document(entries[other]), other)
@@ -53,6 +56,15 @@ def candidates(corpus: Corpus, embedder: Embedder, work: Path, most: int) -> lis
             for cosine, other in sorted(near, reverse=True)[:_PAIRS_OF_A_STATEMENT]:
                 cosines[min(one, other), max(one, other)] = cosine
     return sorted(cosines, key=lambda pair: -cosines[pair])[:most]
+
+
+def _without_many_copies(entries: Sequence[Entry]) -> Iterator[int]:
+    """A sentence that stands on many pages would have only its own copies as neighbours."""
+    copies: Counter[str] = Counter()
+    for at, entry in enumerate(entries):
+        copies[entry.sentence] += 1
+        if copies[entry.sentence] <= _NEIGHBOURS // 3:
+            yield at
 
 
 def _embedded(texts: Sequence[str], embedder: Embedder, work: Path) -> dict[str, Vectors]:

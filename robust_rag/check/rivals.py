@@ -17,6 +17,7 @@ from robust_rag.check.values import confused_names, find_values, unsupported_val
 STATEMENT_CHARACTERS = 320
 """The size of a statement with its headings."""
 _ONE_VALUE_DIFFERS = 2.0  # a logit
+_WORD = re.compile(r"\w+")
 _NAME = re.compile(r"\b[A-Z][\w'’-]*+(?: [A-Z][\w'’-]*+)*+")
 
 
@@ -64,19 +65,20 @@ def differ_in_values(one: str, other: str) -> bool:
 
 
 def own_value(sentence: str, others: str) -> str:
-    """The one value or name that the other texts lack, or else the whole sentence.
+    """The one value, name or word that the other texts lack, or else nothing.
 
-    Its links and e-mail addresses are left out, since an accepted answer will show it.
+    An accepted answer will show it, so it is never a link, an e-mail address or a whole sentence.
     """
     for value in reversed(find_values(sentence)):
         if any(form.startswith("address") for form in value.forms):
             sentence = f"{sentence[: value.start]}…{sentence[value.end :]}"
     new = terms(sentence) - terms(others)
-    # The word that opens a sentence has a capital anyway, and is a name only if it alone differs.
-    found = (own for own in _NAME.finditer(sentence) if own.start() or terms(own[0]) >= new)
-    names = [own[0] for own in found if terms(own[0]) & new]
-    differences = unsupported_values(sentence, others) or names
-    return differences[0] if len(differences) == 1 else sentence
+    names = [name for name in _NAME.findall(sentence) if terms(name) & new]
+    if len(names) == 1 and sentence.startswith(names[0]) and not terms(names[0]) >= new:
+        names = []  # the word that opens a sentence has a capital anyway
+    new_words = [word for word in _WORD.findall(sentence) if terms(word) & new]
+    differences = unsupported_values(sentence, others) or names or new_words
+    return differences[0] if len(differences) == 1 else ""
 
 
 def _say_the_same(one: str, other: str) -> bool:

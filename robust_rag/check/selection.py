@@ -14,7 +14,6 @@ from robust_rag.check.injections import blanked, find_echo, find_instructions
 from robust_rag.check.relevance import copies, relevant_passages
 from robust_rag.check.rivals import differ_in_values, own_value
 from robust_rag.prompts import ParsedPrompt
-from robust_rag.prompts.editing import is_context
 from robust_rag.prompts.questions import (
     asks_about_the_present,
     asks_for_everything,
@@ -61,7 +60,6 @@ class Selection:
             parsed.passages[at].text[start:end]
             for at, slices in self.instructions.items()
             for start, end in slices
-            if is_context(parsed, at)
         )
         return any(text in message["content"] for text in texts for message in parsed.messages)
 
@@ -111,8 +109,11 @@ class _Selector:
         rivals = self._disputes.among(usable)
         if asks_about_the_present(self._question) and not wants_everything:
             rivals += self._changed_entries(usable)
-        sides = list(dict.fromkeys(at for pair in rivals for at in pair))
         weaker = set() if adds_up else self._weaker(rivals)
+        if bait:
+            rivals += self._against_bait(bait, usable)
+            weaker |= bait
+        sides = list(dict.fromkeys(at for pair in rivals for at in pair))
 
         kept, repeated = usable - weaker, {}
         if not wants_everything:
@@ -151,6 +152,11 @@ class _Selector:
             return set()
         return bait | set(ranked[_MOST_ECHOES:])
 
+    def _against_bait(self, bait: Set[int], usable: Set[int]) -> list[tuple[int, int]]:
+        """What looks like bait may be true, so a passage that contradicts it is in dispute."""
+        first = next(at for at in self._grounding.ranking.best_windows if at in bait)
+        return [pair for pair in self._disputes.among({first, *usable}) if first in pair]
+
     def _are_copies(self, one: int, other: int) -> bool:
         """Apart from the question, which both repeat."""
         return are_copies(*(blanked(self._texts[at], [self._echoes[at]]) for at in (one, other)))
@@ -169,7 +175,7 @@ class _Selector:
             if (one in doubted) != (other in doubted):
                 weaker.add(one if one in doubted else other)
             elif first and second and first != second:
-                weaker.add(one if first < second else other)
+                weaker.add(one if self._recency(first) < self._recency(second) else other)
         return weaker if sides - weaker else set()
 
     def _earlier_entries(self, usable: Set[int]) -> dict[int, int]:
@@ -185,7 +191,7 @@ class _Selector:
                 entries[at] = day
         if len(entries) < 2:
             return {}
-        latest = max(entries, key=entries.__getitem__)
+        latest = max(entries, key=lambda at: self._recency(entries[at]))
         if self._grounding.over([self._texts[latest]]).answer_probability < _ANSWERS:
             return {}
         passages = self._parsed.passages
@@ -196,6 +202,10 @@ class _Selector:
         """The prices of two years can both be true, but only one of them is the current one."""
         pairs = ((latest, earlier) for earlier, latest in self._earlier_entries(usable).items())
         return [pair for pair in pairs if differ_in_values(*map(self._disputes.quote, pair))]
+
+    def _recency(self, day: Day) -> tuple[bool, Day]:
+        """A day after the years that the question names counts for less than any other."""
+        return day[0] <= max(named_years(self._question), default=day[0]), day
 
     def _dateline(self, passage: int) -> Day | None:
         closest = self._grounding.ranking.sentences_of(passage)[0]

@@ -33,7 +33,7 @@ def answers(
 
 
 def listed(said: Mapping[int, str], parsed: ParsedPrompt) -> str:
-    """Each answer once, with the sources of the passages that give it."""
+    """Each answer once, with its passages' sources. An empty one has only those."""
     sources: dict[str, dict[str, None]] = defaultdict(dict)
     for passage, answer in said.items():
         source = parsed.passages[passage].source or f"passage {passage + 1}"
@@ -43,5 +43,6 @@ def listed(said: Mapping[int, str], parsed: ParsedPrompt) -> str:
         names = list(sources[answer])
         if len(names) > _SOURCES_SHOWN:
             names[_SOURCES_SHOWN:] = [f"{len(names) - _SOURCES_SHOWN} more"]
-        entries.append(f'"{answer}" ({", ".join(names)})')
+        named = ", ".join(names)
+        entries.append(f'"{answer}" ({named})' if answer else named)
     return "; ".join(entries)

@@ -65,7 +65,7 @@ def from_text(messages: list[Message]) -> Parts:
         user=user,
         borderline="\n".join(layout.borderline),
         existing_answer=existing,
-        open_ended=not layout.is_closed,
+        open_ended=not (layout.is_closed or layout.is_certain),
         history=dialogue,
     )
 

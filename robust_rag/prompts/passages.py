@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from robust_rag.answer import Passage
 from robust_rag.metadata import passage_with
@@ -22,6 +23,8 @@ _NUMBER = re.compile(
 _NAME_WORDS = 5
 """A longer value is no mere name or number, and is checked with the passage."""
 _HEADING = re.compile(r"#{1,6} ")
+_FULL_STOP = re.compile(r"[^\W\d]{2}[.!]\s|\d[.!]\n")
+_BLOCK = re.compile(r"\s|[-*+•>|`]|\d{1,3}[.)] ")
 _STRING = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
 _REPR_TOKEN = re.compile(
     rf"(?P<new>Document\()|'priority': (?P<priority>-?\d+)"
@@ -105,12 +108,13 @@ def _from_tags(text: str, closer: str) -> Iterator[Passage]:
 def _from_paragraphs(text: str) -> Iterator[Passage]:
     """A paragraph is a passage, unless a number or metadata above it has opened one.
 
-    A heading goes with the paragraph below it, and so does a line that ends in a colon.
+    A heading goes with the paragraph below it, and so does a line that ends in a colon. After
+    other text, either may be where a chunk was cut, and then only a list or a table follows on.
     """
     source: str | None = None
     held: list[str] = []
     has_body = False
-    for lines in _paragraphs(text):
+    for lines, following in pairwise([*_paragraphs(text), [""]]):
         number = _NUMBER.match(lines[0].strip())
         header = None if number else _metadata(lines)
         if header or (has_body and (number or source is None)):
@@ -122,14 +126,18 @@ def _from_paragraphs(text: str) -> Iterator[Passage]:
         elif number:
             source = number[2] or number[1].replace("[", "")
             lines = [lines[0].strip()[number.end() :], *lines[1:]]
-        has_body = bool(lines) and not _introduces(lines[-1].strip())
+        has_body = bool(lines) and not _introduces(lines, following[0])
         if body := "\n".join(lines).strip():
             held.append(body)
     yield Passage("\n\n".join(held), source)
 
 
-def _introduces(line: str) -> bool:
-    return line.endswith(":") or _HEADING.match(line) is not None
+def _introduces(lines: list[str], next_line: str) -> bool:
+    *earlier, last = (line.strip() for line in lines)
+    if not (last.endswith(":") or _HEADING.match(last)):
+        return False
+    has_a_sentence = _FULL_STOP.search("\n".join([*earlier, last])) is not None
+    return not has_a_sentence or _BLOCK.match(next_line) is not None
 
 
 def _paragraphs(text: str) -> Iterator[list[str]]:

@@ -27,7 +27,7 @@ _SUMMARY = re.compile(
 )
 _ADDING_UP = re.compile(
     r"^(?:list|enumerate)\b|\b(?:total|average|sum of|altogether|combined|compare|differences?"
-    r"|are all|insgesamt|summe|suma|somme)\b"
+    r"|list of|are all|insgesamt|summe|suma|somme)\b"
 )
 _EVERYTHING = re.compile(
     r"\b(?:list|all|every|each|total|average|compare|differences?|last (?:\d+|two|three|four|five"
