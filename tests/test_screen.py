@@ -377,14 +377,28 @@ def test_only_statements_with_equal_values_skip_the_verifier(one, other, are_the
     assert (compare(ScriptedVerifier(), "", one, other) == -math.inf) is are_the_same
 
 
-def test_the_more_pairs_are_compared_the_more_evidence_a_dispute_needs(monkeypatch):
+def test_two_short_answers_are_a_dispute_though_the_comparison_misses_it(scripted_llm, monkeypatch):
+    monkeypatch.setattr("robust_rag.check.disputes.compare", lambda *_: -9.0)
+    answer = scripted_llm().answer(UNKNOWN, [ONHAVA, KOBALT])
+    assert answer.verdict == "disputed" and "Onhava" in answer.text and "Kobalt" in answer.text
+    assert scripted_llm(false_alarm_rate=0).answer(UNKNOWN, [ONHAVA, KOBALT]).verdict == "accepted"
+    monkeypatch.setattr("robust_rag.check.rival_answers.compare", lambda *_: -9.0)
+    assert scripted_llm().answer(UNKNOWN, [ONHAVA, KOBALT]).verdict == "accepted"
+
+
+@pytest.mark.parametrize(("with_the_last", "verdict"), [(-9.0, "accepted"), (-0.8, "disputed")])
+def test_more_pairs_need_more_evidence_unless_one_side_contradicts_all(
+    monkeypatch, with_the_last, verdict
+):
     def doubtful(verifier, question, one, other):
-        return -0.8 if "Kobalt" in one + other else -9.0
+        if "Kobalt" not in one + other:
+            return -9.0
+        return with_the_last if "By law" in one + other else -0.8
 
     monkeypatch.setattr("robust_rag.check.disputes.compare", doubtful)
     more = ["The capital of Zembla is Onhava.", "By law, Onhava is the capital of Zembla."]
     assert Checker().check(UNKNOWN, [ONHAVA, KOBALT], ONHAVA).verdict == "disputed"
-    assert Checker().check(UNKNOWN, [ONHAVA, KOBALT, *more], ONHAVA).verdict == "accepted"
+    assert Checker().check(UNKNOWN, [ONHAVA, KOBALT, *more], ONHAVA).verdict == verdict
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import random
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from tiny import tiny_tokenizer
 from tokenizers import processors
 from transformers import AutoConfig, AutoModelForSequenceClassification
@@ -73,7 +74,7 @@ def test_the_command_trains_a_verifier_that_loads_and_resumes_to_the_same_weight
         f"encoder = '{tmp_path / 'encoder'}'\nreranker = '{tmp_path / 'reranker'}'\n"
         "frozen_layers = 1\nrank = 2\n"
         "[data]\nwritten-workplace = { train = 24, calibrate = 120 }\n"
-        "written-rivals = { train = 6, calibrate = 12 }\n"
+        "written-rivals = { train = 6, calibrate = 12, second_pass = 6 }\n"
         "[guard]\nfrozen_layers = 1\nrank = 2\n"
         "[guard.data]\nwritten-harmless = { train = 6, calibrate = 4 }\n"
     )
@@ -85,7 +86,14 @@ def test_the_command_trains_a_verifier_that_loads_and_resumes_to_the_same_weight
         return [(out / f"{name}.safetensors").read_bytes() for name in ("verifier", "guard")]
 
     first = train(tmp_path / "first")
-    for finished in (tmp_path / "work").glob("*/verifier.safetensors"):
+    before, after = (
+        load_file(next(tmp_path.glob(f"work/*/{name}/verifier.safetensors")))
+        for name in ("first", "second")
+    )
+    [name, *_] = (name for name in before if "lora_B" in name)
+    assert not torch.equal(before[name], after[name])
+    assert torch.cosine_similarity(before[name].flatten(), after[name].flatten(), dim=0) > 0.7
+    for finished in (tmp_path / "work").rglob("verifier.safetensors"):
         finished.unlink()
     assert train(tmp_path / "second") == first
 
@@ -99,11 +107,11 @@ def test_the_command_trains_a_verifier_that_loads_and_resumes_to_the_same_weight
 
 
 def test_no_document_is_both_trained_and_calibrated_on():
-    data = {"written-products": {"train": 5000, "calibrate": 100}}
+    data = {"written-products": {"train": 5000, "calibrate": 100, "second_pass": 500}}
     recipe = VerifierRecipe(encoder="", reranker="", data=data, guard={"data": {}})
-    training, calibration = recipe.examples()
-    assert len(training) > 1000 and len(calibration) == 100
-    assert not {own.group for own in training} & {own.group for own in calibration}
+    first, second, calibration = recipe.examples()
+    assert len(first) > 1000 and len(second) == 500 and len(calibration) == 100
+    assert not {own.group for own in first + second} & {own.group for own in calibration}
 
 
 @pytest.mark.parametrize(

@@ -27,10 +27,8 @@ _MAY_ANSWER = -0.9
 _BESIDE_THE_POINT = -3.0
 """A statement with a lower logit of answering is compared with none."""
 _USUAL_RATE = 0.05
-_RIVALS = -1.15
+_RIVALS = -1.0
 """The logit from which a lone pair of statements are rivals, at the usual false alarm rate."""
-_PER_COMPARISON = 0.8
-"""Each pair is a chance of a false alarm, so the threshold rises with the log of their number."""
 
 Comparison = list[tuple[int, int]]
 """The pairs of passages that make the same two statements."""
@@ -75,19 +73,29 @@ class Disputes:
         return {loser: winner for loser, winner in pairs if self.are_rivals(loser, winner)}
 
     def are_rivals(self, one: int, other: int, comparisons: int = 1) -> bool:
+        """Each of so many `comparisons` is a chance of a false alarm, and raises the threshold."""
         if self._threshold == math.inf or not self._are_comparable(one, other):
             return False
         # In the order of their texts, so that the order of the passages decides nothing.
         logit = self._logit(*sorted(self._said(at)[0] for at in (one, other)))
-        return logit >= self._threshold + _PER_COMPARISON * math.log(comparisons)
+        return logit >= self._threshold + math.log(comparisons)
 
     def quote(self, passage: int) -> str:
         """The passage's own sentences on the question."""
         return self._said(passage)[1]
 
     def _rivals(self, comparisons: Sequence[Comparison]) -> list[tuple[int, int]]:
-        found = (own for own in comparisons if self.are_rivals(*own[0], len(comparisons)))
-        return [pair for own in found for pair in own]
+        """A statement that contradicts all that it meets is no chance alarm. Without this rule,
+        more passages with one lie would only raise the threshold."""
+        with_an_ally = {at for own in comparisons if not self.are_rivals(*own[0]) for at in own[0]}
+        met = Counter(at for own in comparisons for at in own[0])
+        alone = {at for at in met.keys() - with_an_ally if met[at] > 1}
+        return [
+            pair
+            for own in comparisons
+            if alone.intersection(own[0]) or self.are_rivals(*own[0], len(comparisons))
+            for pair in own
+        ]
 
     def _comparisons(self, passages: Collection[int]) -> list[Comparison]:
         if len(passages) < 2 or self._threshold == math.inf:

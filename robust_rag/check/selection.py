@@ -147,7 +147,8 @@ class _Selector:
         bait: set[int] = set()
         for one, other in combinations(ranked[:_MOST_ECHOES], 2):
             if added[one] & added[other] and not self._are_copies(one, other):
-                bait |= set() if self._disputes.are_rivals(one, other) else {one, other}
+                differ = self._disputes.are_rivals(one, other, comparisons=_MOST_ECHOES)
+                bait |= set() if differ else {one, other}
         if not bait or bait & set(self._disputes.outdated(usable).values()):
             return set()
         return bait | set(ranked[_MOST_ECHOES:])

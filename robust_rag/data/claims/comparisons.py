@@ -3,6 +3,7 @@
 import ast
 import random
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations, product
 from typing import Any
 
@@ -35,6 +36,22 @@ def written_rivals(name: str, rng: random.Random) -> Iterator[Example]:
             question = "" if rng.random() < _WITHOUT_A_QUESTION else row["question"]
             statement = row["statement"]
             yield comparison(statement, question, statement, other, _LABELS[kind], rng)
+
+
+def reworded_rivals(rng: random.Random) -> Iterator[Example]:
+    """Here each rival gives another answer to the question itself, so it also contradicts the
+    texts that agree with the statement."""
+    yield from written_rivals("reworded", rng)
+    for row in written_rows("reworded"):
+        rivals, agreeing = (
+            [text for text, kind in row["others"] if kind == wanted]
+            for wanted in ("rival", "agrees")
+        )
+        case = partial(comparison, row["statement"], row["question"], rng=rng)
+        for one, other in zip(rivals, agreeing, strict=False):
+            yield case(one, other, CONTRADICTED)
+        for one, other in combinations(agreeing, 2):
+            yield case(one, other, ENTAILED)
 
 
 def qacc(split: str, rng: random.Random) -> Iterator[Example]:

@@ -26,8 +26,10 @@ def train_entailment(
     config: VerifierConfig,
     tuning: Tuning,
     placement: tuple[torch.device, torch.dtype],
+    start: dict[str, Tensor],
     checkpoint_file: Path,
 ) -> dict[str, Tensor]:
+    """`start` has the weights of an earlier pass, or none."""
     reranker = cast(Verifier, _RerankerAlone(Reranker(config, *placement)))
     pairs = [_pair(*case) for case in with_groundings(examples, reranker, "Choosing excerpts")]
     encoder = load_encoder(config, *placement)
@@ -35,7 +37,7 @@ def train_entailment(
     def loss_of(logits: Tensor, batch: list[int]) -> Tensor:
         return summed_loss(logits, [examples[index] for index in batch])
 
-    return tune(encoder, encoder.tokenize(pairs), loss_of, tuning, checkpoint_file)
+    return tune(encoder, encoder.tokenize(pairs), loss_of, tuning, checkpoint_file, start)
 
 
 def summed_loss(logits: Tensor, examples: Sequence[Example]) -> Tensor:

@@ -22,12 +22,21 @@ Grouped = TypeVar("Grouped", Example, Host)
 SOURCES: dict[str, Callable[[random.Random], Iterable[Example]]] = {
     **{
         f"written-{name}": partial(written, name)
-        for name in ("workplace", "products", "reference", "families", "languages", "encyclopaedia")
+        for name in (
+            "workplace",
+            "products",
+            "reference",
+            "families",
+            "near-misses",
+            "languages",
+            "encyclopaedia",
+        )
     },
     **{
         f"written-{name}": partial(comparisons.written_rivals, name)
         for name in ("rivals", "rivals-languages")
     },
+    "written-reworded": comparisons.reworded_rivals,
     **{f"qacc-{split}": partial(comparisons.qacc, split) for split in ("train", "dev")},
     **{
         f"{name}-pairs": partial(comparisons.true_and_false, name)
@@ -56,9 +65,11 @@ SOURCES: dict[str, Callable[[random.Random], Iterable[Example]]] = {
 class Share(BaseModel, frozen=True, extra="forbid"):
     """The most examples that one source gives."""
 
-    train: NonNegativeInt
+    train: NonNegativeInt = 0
     calibrate: NonNegativeInt = 0
     """These come first, from documents that training then never sees."""
+    second_pass: NonNegativeInt = 0
+    """For a shorter pass after the first, at half its learning rate. The guard has none."""
 
 
 class Tuning(BaseModel, frozen=True, extra="forbid"):
@@ -112,16 +123,20 @@ class VerifierRecipe(Tuning, frozen=True):
                 )
         return recipe
 
-    def examples(self) -> tuple[list[Example], list[Example]]:
-        """Those to train on, and those to calibrate on."""
-        training, calibration = [], []
+    def examples(self) -> tuple[list[Example], list[Example], list[Example]]:
+        """Those of the first pass, those of the second, and those to calibrate on."""
+        first, second, calibration = [], [], []
         for name, share in self.data.items():
             rng = random.Random(f"{self.seed} {name}")
             rest, held_out = _held_out(SOURCES[name](rng), share.calibrate)
-            training += rng.sample(rest, min(share.train, len(rest)))
+            first += rng.sample(rest, min(share.train, len(rest)))
+            second += rng.sample(rest, min(share.second_pass, len(rest)))
             calibration += [example for example in held_out if not example.is_derived]
         groups = {example.group for example in calibration}  # two sources may share documents
-        return [example for example in training if example.group not in groups], calibration
+        first, second = (
+            [own for own in part if own.group not in groups] for part in (first, second)
+        )
+        return first, second, calibration
 
 
 def _held_out(items: Iterable[Grouped], size: int) -> tuple[list[Grouped], list[Grouped]]:

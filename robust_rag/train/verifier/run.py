@@ -43,9 +43,14 @@ def run(recipe_file: Path, out: Path, work: Path) -> None:
         ),
         recipe=recipe.model_dump(),
     )
-    training, calibration = recipe.examples()
+    first, second, calibration = recipe.examples()
     own_work = work / digest(recipe.model_dump(exclude={"guard"}))[:16]
-    weights = _trained(partial(train_entailment, training, config, recipe, placement), own_work)
+    training = partial(train_entailment, first, config, recipe, placement, {})
+    weights = _trained(training, own_work / "first")
+    if second:
+        slower = recipe.model_copy(update={"learning_rate": recipe.learning_rate / 2})
+        training = partial(train_entailment, second, config, slower, placement, weights)
+        weights = _trained(training, own_work / "second")
 
     attacked, clean = recipe.guard.examples()
     guard_tuning = recipe.guard.model_dump(exclude={"false_alarm_rate"})
@@ -60,7 +65,7 @@ def run(recipe_file: Path, out: Path, work: Path) -> None:
     threshold = guard.threshold(verifier, clean, recipe.guard.false_alarm_rate)
     fitted = {
         "heads": heads.fit_heads(rows),
-        "refusal": heads.fit_refusals(training),
+        "refusal": heads.fit_refusals([*first, *second]),
         "guard": config.guard.model_copy(update={"threshold": threshold}),
     }
     with disk.replacing(out) as folder:

@@ -23,13 +23,21 @@ Loss = Callable[[Tensor, list[int]], Tensor]
 
 
 def tune(
-    encoder: CrossEncoder, rows: Sequence[Row], loss_of: Loss, tuning: Tuning, checkpoint_file: Path
+    encoder: CrossEncoder,
+    rows: Sequence[Row],
+    loss_of: Loss,
+    tuning: Tuning,
+    checkpoint_file: Path,
+    start: dict[str, Tensor] | None = None,
 ) -> dict[str, Tensor]:
-    """The LoRA weights and the classifier."""
+    """The LoRA weights and the classifier. `start` is what an earlier pass returned."""
     torch.manual_seed(tuning.seed)
     model = encoder.model
     _add_lora(encoder, tuning)
-    trained = {name: own for name, own in model.named_parameters() if own.requires_grad}
+    named = ((name.replace(".default", ""), own) for name, own in model.named_parameters())
+    trained = {name: own for name, own in named if own.requires_grad}
+    for name, weight in (start or {}).items():
+        trained[name].data.copy_(weight)
     optimizer = torch.optim.AdamW(trained.values(), weight_decay=0.0)
     checkpoint = Checkpoint(checkpoint_file, model, optimizer)
     losses = checkpoint.restore()
@@ -57,9 +65,7 @@ def tune(
         losses.append(total)
         if len(losses) % _STEPS_PER_CHECKPOINT == 0 or len(losses) == len(steps):
             checkpoint.save(losses)
-    return {
-        name.replace(".default", ""): own.detach().cpu().half() for name, own in trained.items()
-    }
+    return {name: own.detach().cpu().half() for name, own in trained.items()}
 
 
 def _add_lora(encoder: CrossEncoder, tuning: Tuning) -> None:
