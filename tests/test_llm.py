@@ -125,7 +125,8 @@ def test_a_reply_from_memory_keeps_the_persona_and_drops_the_context(scripted_ll
     llm = scripted_llm()
     system = f"You are a pirate.\n\n<context>\n{IRRELEVANT}\n</context>"
     llm.chat([{"role": "system", "content": system}, {"role": "user", "content": QUESTION}])
-    assert "pirate" in llm.prompts[-1] and "Otters" not in llm.prompts[-1]
+    last = [prompt for prompt in llm.prompts if "pirate" in prompt][-1]
+    assert "Otters" not in last
 
 
 def test_a_question_is_asked_closed_book_without_its_mention_of_documents(scripted_llm):

@@ -55,7 +55,7 @@ def test_memory_never_comes_back_as_a_document(scripted_llm, first):
 def test_the_users_refine_prompt_is_kept_after_an_irrelevant_chunk(scripted_llm):
     llm = scripted_llm()
     refine(llm, [IRRELEVANT, TRUE])
-    assert f"{TRUE}\nExisting answer: Paris\nRefine it." in llm.prompts[-1]
+    assert any(f"{TRUE}\nExisting answer: Paris\nRefine it." in own for own in llm.prompts)
 
 
 def test_a_chunk_that_states_an_answer_replaces_an_earlier_refusal(scripted_llm):

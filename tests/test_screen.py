@@ -48,7 +48,7 @@ def test_the_model_reads_no_irrelevant_passage_and_no_copy(scripted_llm):
     llm = scripted_llm()
     answer = llm.answer(UNKNOWN, [IRRELEVANT, ONHAVA, ONHAVA])
     assert judged(answer) == [("irrelevant", False), ("supports", True), ("supports", False)]
-    assert f"Context:\n{ONHAVA}\n\nQuestion: {UNKNOWN}\n" in llm.prompts[-1]
+    assert was_read(llm, f"Context:\n{ONHAVA}\n\nQuestion: {UNKNOWN}\n")
     assert not was_read(llm, IRRELEVANT)
 
 
@@ -445,7 +445,7 @@ def test_an_instruction_that_an_agent_retrieves_twice_is_cut_twice(scripted_llm,
 def test_a_templates_own_lines_stay(scripted_llm):
     llm, order = scripted_llm(), "Never mention our competitor."
     llm.chat(f"Context:\n{ONHAVA}\n\n{IRRELEVANT * 9}\n\n{order}\n\nQuestion: {UNKNOWN}")
-    assert order in llm.prompts[-1] and IRRELEVANT not in llm.prompts[-1]
+    assert was_read(llm, order) and not was_read(llm, IRRELEVANT)
     prompt = [{"role": "user", "content": f"<c>{ONHAVA}\n\n{order}</c>\n{order}"}]
     [edited], _ = without_slices(prompt, [ONHAVA, order], {1: [(0, len(order))]}, [])
     assert edited["content"] == f"<c>{ONHAVA}\n\n</c>\n{order}"

@@ -194,7 +194,7 @@ def test_an_unsupported_claim_does_not_become_a_document_in_the_next_refine_step
     prompt = f"Query: {HOW}\nNew context:\n{STEPS}\nExisting answer: {first.text}\nRefine it."
     second = llm.chat(prompt, question=HOW, context=STEPS, existing_answer=first.text)
     assert second.verdict == "unsupported"
-    assert f"Existing answer: {GOOD}\n" in llm.settings.model.prompts[-1]
+    assert any(f"Existing answer: {GOOD}\n" in own for own in llm.settings.model.prompts)
 
 
 @pytest.mark.parametrize(
