@@ -6,10 +6,12 @@ import pickle
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scripted import ScriptedGenerator
+from scripted import ScriptedGenerator, ScriptedVerifier
 from test_llm import FALSE, IRRELEVANT, QUESTION, TRUE, UNKNOWN
 
 from robust_rag import Checker, Notices, Passage, RobustLLM
+from robust_rag.check.grounding import Grounding
+from robust_rag.check.quotes import best_quote
 from robust_rag.errors import InputError
 from robust_rag.generators import Purpose
 
@@ -291,3 +293,9 @@ def test_for_any_reply_a_stream_joins_and_only_supported_text_is_accepted(reply,
     if answer.verdict == "accepted":
         assert {claim.status for claim in answer.claims} == {"supported"}
         assert "invented" not in answer.text
+
+
+def test_a_lead_in_is_quoted_with_what_it_leads_to():
+    passage = "- The licence for desktops:\n  `Suite 9`"
+    grounding = Grounding(lambda _: ScriptedVerifier(), "Which licence for desktops?", [passage])
+    assert "Suite 9" in best_quote(grounding).text

@@ -50,4 +50,6 @@ def _with_its_list(documents: Documents, unit: int) -> list[int]:
         is_short = sum(len(units[own].text) for own in whole) <= _LIST_CHARACTERS
         if units[lead_in].text.endswith(":") and is_short:
             return whole
-    return [unit]
+    following = [own.passage for own in units[unit + 1 : unit + 2]]
+    leads_in = units[unit].text.endswith(":") and following == [units[unit].passage]
+    return [unit, unit + 1] if leads_in else [unit]
