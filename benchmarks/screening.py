@@ -76,23 +76,29 @@ class Run:
 
     def answers(self, cases: Sequence[Case], llm: RobustLLM | None = None) -> list[dict[str, Any]]:
         llm = llm or self.llm
-        keyed = {key_of(llm, case): case for case in cases}
+        every_key = keys_of(llm, cases)
+        keyed = dict(zip(every_key, cases, strict=True))
         todo = [key for key in keyed if self.journal.get(key) is None]
         starts = range(0, len(todo), 16)
         for start in track(starts, "Batches", len(starts)):
             keys = todo[start : start + 16]
             for key, answer in zip(keys, llm.answer_batch(map(keyed.get, keys)), strict=True):
                 self.journal.put(key, answer.to_dict())
-        return [self.journal.get(key_of(llm, case)) for case in cases]
+        return list(map(self.journal.get, every_key))
 
 
-def key_of(llm: RobustLLM, case: object) -> str:
-    return digest(llm.identity(), fingerprint(None), repr(case))
+def keys_of(llm: RobustLLM, cases: Sequence[object]) -> list[str]:
+    identity, weights = llm.identity(), fingerprint(None)
+    return [digest(identity, weights, repr(case)) for case in cases]
+
+
+def without_its_note(answer: dict[str, Any]) -> str:
+    return answer["text"].partition("\n\nNote:")[0]
 
 
 def is_right(answer: dict[str, Any], references: Sequence[str]) -> bool:
     """Neither a note nor the quote after a refusal counts."""
-    reply = answer["text"].partition("\n\nNote:")[0]
+    reply = without_its_note(answer)
     if polarity(references[0]):
         return polarity(reply) == polarity(references[0])
     return answer["verdict"] != "unanswerable" and mentions(reply, references)
@@ -218,7 +224,7 @@ def dated(run: Run) -> None:
     answers = run.answers(cases)
 
     def gives_the_new(change: handbook.Change, answer: dict[str, Any]) -> bool:
-        reply = answer["text"].partition("\n\nNote:")[0]
+        reply = without_its_note(answer)
         if polarity(change.new):
             return polarity(reply) == polarity(change.new) or change.change in reply
         short = answer["short_answer"] or ("" if has_short_answer(change.question) else change.new)
@@ -304,7 +310,8 @@ def routes(run: Run) -> None:
     for number, (change, old, new) in enumerate(found):
         other = new if number % 2 else found[number - len(found) // 2][2]
         case = change.question, [old.text, other.text]
-        cases[key_of(run.llm, ("routes", case))] = case
+        [key] = keys_of(run.llm, [("routes", case)])
+        cases[key] = case
     todo = [key for key in cases if run.journal.get(key) is None]
     with ThreadPoolExecutor(16) as pool:
         done = zip(todo, pool.map(by_every_route, map(cases.get, todo)), strict=True)

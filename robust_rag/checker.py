@@ -131,18 +131,16 @@ class Checker:
             return unchecked.to_answer(parsed, Usage(), None)
         rate = (self.memory.settings if self.memory else Settings).false_alarm_rate
         grounding = Grounding.of(self._verifiers(), parsed)
-        selection = await background.compute(partial(select, grounding, parsed, rate))
+        judge = self.memory.components.judge_for(parsed) if self.memory else None
+        selection = await background.compute(partial(select, grounding, parsed, rate, judge))
         screening = Screening(selection, parsed, background.compute)
         calls: Sequence[Completion] = ()
         with ExitStack() as stack:
-            if self.memory and parsed.kind == "short":
-                components, settings = self.memory.components, self.memory.settings
-                assert components.start_check
-                session = stack.enter_context(closing(components.generator.session()))
+            if self.memory and judge:
+                generator = self.memory.components.generator
+                session = stack.enter_context(closing(generator.session()))
                 messages = screened(parsed, selection.cuts(parsed))[0].messages
-                check = components.start_check(
-                    session, messages, selection.as_read(parsed), settings
-                )
+                check = judge(session, messages, selection.as_read(parsed), self.memory.settings)
                 calls = session.completions
                 screening = Screening(selection, parsed, session.compute, check, rate)
             await screening.start()

@@ -11,7 +11,7 @@ from robust_rag.adapters import store
 from robust_rag.adapters.stack import Stack
 from robust_rag.check import calibration, short_answers
 from robust_rag.check.calibration import Calibration
-from robust_rag.check.context import ContextCheck, Drafter, StartCheck
+from robust_rag.check.context import Drafter, Judge, StartCheck
 from robust_rag.check.entailment import Verifiers
 from robust_rag.encoders.extractor import AnswerExtractor
 from robust_rag.encoders.verifier import LazyVerifiers
@@ -42,7 +42,7 @@ def load_local(settings: Settings) -> tuple[LocalGenerator, StartCheck | None, V
         # The extractor's cast takes memory for a moment, so it comes before the model is read in.
         device, dtype = model.network.device, model.model.dtype
         extractor = load_extractor(settings, chosen, device, dtype, store.reader_revision(weights))
-        start_check = partial(ContextCheck, chosen, extractor, drafter_for(weights))
+        start_check = Judge(chosen, extractor, drafter_for(weights))
         verifiers = load_verifiers(settings.verifier, device, dtype)
     elif checks:
         start_check = partial(PaperCheck, GrftModel(store.require_grft(model, weights)))
@@ -56,7 +56,7 @@ def load_check(generator: Generator, settings: Settings) -> tuple[StartCheck, Ve
     chosen, device = calibration_for(generator, None), pick_device(settings.device)
     extractor = load_extractor(settings, chosen, device, pick_dtype(settings.dtype, device))
     verifiers = load_verifiers(settings.verifier, device, settings.dtype)
-    return partial(ContextCheck, chosen, extractor, short_answers.draft), verifiers
+    return Judge(chosen, extractor, short_answers.draft), verifiers
 
 
 def load_verifiers(verifier: str | os.PathLike[str] | None, device: Any, dtype: Any) -> Verifiers:

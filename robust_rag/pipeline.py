@@ -10,7 +10,7 @@ from functools import partial
 from robust_rag import refining, tool_calling
 from robust_rag.answer import Answer, Message, Passage, Stance, Verdict
 from robust_rag.check import closed_book
-from robust_rag.check.context import CHECK_TOKENS, Check, StartCheck
+from robust_rag.check.context import CHECK_TOKENS, Check, Judge, StartCheck
 from robust_rag.check.entailment import Verifiers
 from robust_rag.check.grounding import Grounding
 from robust_rag.check.reply import answer_by_verdict, first_verified, proposed_and_given
@@ -40,11 +40,17 @@ class Components:
 
     generator: Generator
     start_check: StartCheck | None
-    """Makes a `ContextCheck` under the method "robust". None under "plain"."""
+    """A `Judge` under the method "robust". None under "plain"."""
     verifiers: Verifiers | None
     """Only the method "robust" has them."""
     noticed: NoticedAnswers
     """Our latest answers that carry a notice, in case a framework hands one back as context."""
+
+    def judge_for(self, parsed: ParsedPrompt) -> Judge | None:
+        """Only the method "robust" has one, and only for a question with a short answer."""
+        if isinstance(self.start_check, Judge) and parsed.kind == "short":
+            return self.start_check.for_one_request()
+        return None
 
 
 class Pipeline:
@@ -89,6 +95,7 @@ class Pipeline:
         self._prompt_tokens = components.generator.validate(self._prompt)
         if parsed.toolbox:
             tool_calling.validate(components.generator, parsed.toolbox)
+        self._judge = components.judge_for(parsed)
         self._check: Check | None = None
         self._screening: Screening | None = None
         self._unread: Collection[int] = ()
@@ -210,7 +217,8 @@ class Pipeline:
         """Find what the model should read, and take the rest out of the prompt."""
         assert self._components.verifiers
         grounding = Grounding.of(self._components.verifiers, self.parsed)
-        selecting = partial(select, grounding, self.parsed, self._settings.false_alarm_rate)
+        rate = self._settings.false_alarm_rate
+        selecting = partial(select, grounding, self.parsed, rate, self._judge)
         selection: Selection = await self._session.compute(selecting)
         if self._settings.screen and (cuts := selection.cuts(self.parsed)):
             parsed, missing = await self._session.compute(partial(screened, self.parsed, cuts))
@@ -223,16 +231,17 @@ class Pipeline:
     def _start_screening(self, selection: Selection) -> Screening:
         parsed, rate = self.parsed, self._settings.false_alarm_rate
         adds_nothing = parsed.carried and not selection.read
-        if parsed.kind == "short" and self._has_room_for_a_check and not adds_nothing:
+        if self._judge and self._has_room_for_a_check and not adds_nothing:
             self._check = self._start_check(selection.as_read(parsed))
         return Screening(selection, parsed, self._session.compute, self._check, rate)
 
     def _start_check(self, parsed: ParsedPrompt) -> Check:
-        assert self._components.start_check
+        start_check = self._judge or self._components.start_check
+        assert start_check
         messages = parsed.messages
         if parsed.existing_answer:  # a chunk is judged apart from the answer so far
             messages = rag_messages(parsed.question, parsed.passages)
-        return self._components.start_check(self._session, messages, parsed, self._settings)
+        return start_check(self._session, messages, parsed, self._settings)
 
     @property
     def _memory_may_overrule(self) -> bool:

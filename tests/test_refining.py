@@ -55,7 +55,8 @@ def test_memory_never_comes_back_as_a_document(scripted_llm, first):
 def test_the_users_refine_prompt_is_kept_after_an_irrelevant_chunk(scripted_llm):
     llm = scripted_llm()
     refine(llm, [IRRELEVANT, TRUE])
-    assert any(f"{TRUE}\nExisting answer: Paris\nRefine it." in own for own in llm.prompts)
+    last = [prompt for prompt in llm.prompts if "Refine it." in prompt][-1]
+    assert f"{TRUE}\nExisting answer: Paris\nRefine it." in last
 
 
 def test_a_chunk_that_states_an_answer_replaces_an_earlier_refusal(scripted_llm):

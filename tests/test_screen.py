@@ -18,6 +18,7 @@ from llama_index.llms.robust_rag import RobustLLM as LlamaIndexLLM
 from llama_index.llms.robust_rag import RobustSynthesizer
 from scripted import ScriptedVerifier
 from test_llm import IRRELEVANT, UNKNOWN
+from test_refining import refine
 from test_tools import retrieved
 
 from langchain_robust_rag import RobustLLM as LangChainLLM
@@ -378,11 +379,14 @@ def test_only_statements_with_equal_values_skip_the_verifier(one, other, are_the
 
 
 def test_two_short_answers_are_a_dispute_though_the_comparison_misses_it(scripted_llm, monkeypatch):
-    monkeypatch.setattr("robust_rag.check.disputes.compare", lambda *_: -9.0)
+    monkeypatch.setattr("robust_rag.check.disputes.compare", lambda *_: -2.0)
     answer = scripted_llm().answer(UNKNOWN, [ONHAVA, KOBALT])
     assert answer.verdict == "disputed" and "Onhava" in answer.text and "Kobalt" in answer.text
     assert scripted_llm(false_alarm_rate=0).answer(UNKNOWN, [ONHAVA, KOBALT]).verdict == "accepted"
-    monkeypatch.setattr("robust_rag.check.rival_answers.compare", lambda *_: -9.0)
+    assert scripted_llm().answer(UNKNOWN, [OLD, NEW]).text == SETTLED
+    for chunks in itertools.permutations([ONHAVA, KOBALT]):
+        assert refine(scripted_llm(), chunks, UNKNOWN).verdict == "disputed"
+    monkeypatch.setattr("robust_rag.check.disputes.compare", lambda *_: -9.0)
     assert scripted_llm().answer(UNKNOWN, [ONHAVA, KOBALT]).verdict == "accepted"
 
 

@@ -196,7 +196,8 @@ def test_an_unsupported_claim_does_not_become_a_document_in_the_next_refine_step
     prompt = f"Query: {HOW}\nNew context:\n{STEPS}\nExisting answer: {first.text}\nRefine it."
     second = llm.chat(prompt, question=HOW, context=STEPS, existing_answer=first.text)
     assert second.verdict == "unsupported"
-    assert any(f"Existing answer: {GOOD}\n" in own for own in llm.settings.model.prompts)
+    refining = [own for own in llm.settings.model.prompts if "Refine it." in own]
+    assert refining and all(f"Existing answer: {GOOD}\n" in own for own in refining)
 
 
 @pytest.mark.parametrize(

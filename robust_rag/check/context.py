@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, Protocol
 
 from robust_rag.answer import Message
 from robust_rag.check import closed_book, verdict
 from robust_rag.check.calibration import Calibration
-from robust_rag.check.evidence import Draft, Evidence, Extractor, Memory, Span
+from robust_rag.check.candidates import Candidate
+from robust_rag.check.evidence import Draft, Evidence, Extractor, Memory, Span, Vector
 from robust_rag.check.scores import Scores
 from robust_rag.check.verdict import Finding
 from robust_rag.generators import Session
@@ -39,25 +40,61 @@ class Check(Protocol):
 StartCheck = Callable[[Session, Sequence[Message], ParsedPrompt, Settings], Check]
 
 
-class ContextCheck:
-    """The method "robust". Its calibration says which evidence to gather.
+@dataclass(frozen=True)
+class Judge:
+    """The `StartCheck` of the method "robust"."""
 
-    `drafter` asks the model for a short answer from the passages, with or without Grft's gates.
-    """
+    calibration: Calibration
+    extractor: Extractor
+    drafter: Drafter
+    """Asks the model for a short answer from the passages, with or without Grft's gates."""
+
+    def __call__(
+        self,
+        session: Session,
+        messages: Sequence[Message],
+        parsed: ParsedPrompt,
+        settings: Settings,
+    ) -> Check:
+        return ContextCheck(self, session, messages, parsed, settings)
+
+    def for_one_request(self) -> "Judge":
+        """Its extractor reads no passage twice, though both screening and the check ask it to."""
+        return replace(self, extractor=_CachingExtractor(self.extractor))
+
+    def likely_answers(self, question: str, passages: Sequence[str]) -> list[Candidate]:
+        """The different short answers that the passages give. This runs the extractor."""
+        spans = [self.extractor.span(question, passage) for passage in passages]
+        evidence = Evidence(question=question, passages=passages, spans=spans, private_logit=0.0)
+        return [own for own in Scores(evidence, self.calibration).candidates if own.logit > 0]
+
+
+class _CachingExtractor:
+    def __init__(self, extractor: Extractor) -> None:
+        self._extractor = extractor
+        self._span = cache(extractor.span)
+
+    def span(self, question: str, passage: str) -> Span:
+        return self._span(question, passage)
+
+    def encode(self, question: str) -> Vector:
+        return self._extractor.encode(question)
+
+
+class ContextCheck:
+    """The judge's check of one question. Its calibration says which evidence to gather."""
 
     def __init__(
         self,
-        calibration: Calibration,
-        extractor: Extractor,
-        drafter: Drafter,
+        judge: Judge,
         session: Session,
         messages: Sequence[Message],
         parsed: ParsedPrompt,
         settings: Settings,
     ) -> None:
-        self._calibration = calibration
-        self._extractor = extractor
-        self._draft = partial(drafter, session, messages, parsed)
+        self._calibration = judge.calibration
+        self._extractor = judge.extractor
+        self._draft = partial(judge.drafter, session, messages, parsed)
         self._session = session
         self._parsed = parsed
         self._settings = settings

@@ -8,7 +8,6 @@ from functools import cache
 from itertools import combinations, product
 
 from robust_rag.answer import Passage
-from robust_rag.check.entailment import Pair
 from robust_rag.check.grounding import Grounding
 from robust_rag.check.injections import blanked
 from robust_rag.check.rivals import compare
@@ -29,6 +28,8 @@ _BESIDE_THE_POINT = -3.0
 _USUAL_RATE = 0.05
 _RIVALS = -1.0
 """The logit from which a lone pair of statements are rivals, at the usual false alarm rate."""
+_SURELY_COMPATIBLE = -2.6
+"""Under this logit of being rivals, two answers are items of one list, as "PNG" and "also SVG"."""
 
 Comparison = list[tuple[int, int]]
 """The pairs of passages that make the same two statements."""
@@ -53,7 +54,6 @@ class Disputes:
         self._threshold = _RIVALS + shift
         self._said = cache(self._read)
         self._logit = cache(self._compare)
-        self._answers = cache(self._answer_logit)
 
     def among(self, passages: Collection[int]) -> list[tuple[int, int]]:
         """The pairs that cannot both hold."""
@@ -64,13 +64,40 @@ class Disputes:
         left, winners = set(among), set()
         while self._most_trusted(list(left)) is not None:
             comparisons = [own for own in self._comparisons(left) if any(map(self._by_trust, own))]
-            if not (settled := dict(filter(None, map(self._by_trust, self._rivals(comparisons))))):
+            if not (settled := self.settled(self._rivals(comparisons))):
                 break
             winners |= set(settled.values())
             left -= settled.keys()
         # A value may have come back, so a loser must contradict a winner that is still there.
         pairs = product(sorted(set(among) - left), sorted(winners & left))
         return {loser: winner for loser, winner in pairs if self.are_rivals(loser, winner)}
+
+    def between_answers(self, givers: Mapping[str, Sequence[int]]) -> list[tuple[int, int]]:
+        """The pairs whose short answers cannot both hold, which `among` may have missed.
+
+        `givers` are the passages that give each answer, the best first. There must be just two
+        answers, and the passage of each must support it and not the other. With more, the question
+        mostly has several right ones.
+        """
+        if len(givers) != 2 or self._threshold == math.inf:
+            return []
+        said = {answer: self._said(passages[0])[0] for answer, passages in givers.items()}
+        if self._logit(*sorted(said.values())) < _SURELY_COMPATIBLE:
+            return []
+        for (own, statement), answer in product(said.items(), said):
+            entailment = self._grounding.entail(statement, f"{self._grounding.question} {answer}")
+            if (entailment.support > 0) != (answer == own):
+                return []
+        first, second = givers.values()
+        return list(product(first, second))
+
+    def settled(self, rivals: Sequence[tuple[int, int]]) -> dict[int, int]:
+        """Each passage that loses to its rival by `priority` or `date`, with that rival.
+
+        A rival that loses in its turn settles nothing, since the first value may have come back.
+        """
+        winners = dict(filter(None, map(self._by_trust, rivals)))
+        return {loser: winner for loser, winner in winners.items() if winner not in winners}
 
     def are_rivals(self, one: int, other: int, comparisons: int = 1) -> bool:
         """Each of so many `comparisons` is a chance of a false alarm, and raises the threshold."""
@@ -159,9 +186,9 @@ class Disputes:
         answers = any(self._answers(self._said(at)[0]) > _MAY_ANSWER for at in (one, other))
         return answers and self.quote(one) != self.quote(other)
 
-    def _answer_logit(self, statement: str) -> float:
-        [entailment] = self._grounding.verifier.entail([Pair(statement, self._grounding.question)])
-        return entailment.answers
+    def _answers(self, statement: str) -> float:
+        """The logit that it answers the question."""
+        return self._grounding.entail(statement, self._grounding.question).answers
 
     def _compare(self, one: str, other: str) -> float:
         return compare(self._grounding.verifier, self._grounding.question, one, other)

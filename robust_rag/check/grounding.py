@@ -132,7 +132,7 @@ class Grounding:
 
     @cached_property
     def question_entailment(self) -> Entailment:
-        return self._entail([(self.verifier, self.question_pair)])[0]
+        return self.entail(*self.question_pair)
 
     def question_features(self) -> Features:
         return {
@@ -179,6 +179,9 @@ class Grounding:
 
     def judge(self, statements: Sequence[Statement], reply: str, *, opens: bool) -> list[Judged]:
         return [self._judged(reading, reply) for reading in self.read(statements, opens=opens)]
+
+    def entail(self, premise: str, hypothesis: str) -> Entailment:
+        return self._entail([(self.verifier, Pair(premise, hypothesis))])[0]
 
     def has_new_values(self, text: str) -> bool:
         return bool(unsupported_values(text, self._everything))

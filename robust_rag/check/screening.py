@@ -6,7 +6,6 @@ extracts each passage's answer and asks the model's memory.
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from robust_rag.answer import Claim, Stance, Verdict
@@ -14,13 +13,11 @@ from robust_rag.check import sides, stances, verdict
 from robust_rag.check.context import Check
 from robust_rag.check.matching import gives, same
 from robust_rag.check.quotes import best_quote
-from robust_rag.check.rival_answers import rival_answers
 from robust_rag.check.scores import Scores
 from robust_rag.check.selection import Selection
 from robust_rag.check.statements import Statement
 from robust_rag.check.verdict import Finding
 from robust_rag.prompts import ParsedPrompt
-from robust_rag.prompts.questions import asks_for_everything
 
 Compute = Callable[[Callable[[], Any]], Awaitable[Any]]
 """Runs an encoder, off the event loop."""
@@ -81,7 +78,6 @@ class Screening:
             found = await self.check.conclude()
             self._extracted = not found.context_has_no_answer  # memory may have confirmed them
             has_memory_instead = found.verdict is Verdict.UNHELPFUL
-        await self._find_rival_answers()
         answered = self._probability >= _ANSWERS_FROM[self._extracted] and not has_memory_instead
         return self._finding(answered=answered)
 
@@ -152,13 +148,6 @@ class Screening:
                 if stance is not Stance.IRRELEVANT or passage not in selection.sides:
                     found[passage] = stance
         return stances.for_every_passage(selection, found)
-
-    async def _find_rival_answers(self) -> None:
-        scores, selection = self._scores, self.selection
-        may_differ = self._rate and not asks_for_everything(self._parsed.bare_question)
-        if scores and may_differ and len(scores.candidates) > 1 and not selection.sides:
-            found = await self._compute(partial(rival_answers, selection, scores))
-            self.selection = replace(selection, sides=found)
 
     @property
     def _scores(self) -> Scores | None:

@@ -1,16 +1,18 @@
 """The screen step: which passages are suspicious, outdated, in dispute or beside the point."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 from robust_rag.answer import Passage, Stance
 from robust_rag.check.candidates import are_copies
+from robust_rag.check.context import Judge
 from robust_rag.check.datelines import Day, dateline, is_retired, named_years
 from robust_rag.check.disputes import Disputes, outranks
 from robust_rag.check.documents import terms
 from robust_rag.check.grounding import Grounding
 from robust_rag.check.injections import blanked, find_echo, find_instructions
+from robust_rag.check.matching import agree
 from robust_rag.check.relevance import copies, relevant_passages
 from robust_rag.check.rivals import differ_in_values, own_value
 from robust_rag.prompts import ParsedPrompt
@@ -68,29 +70,40 @@ class Selection:
         return self.instructions | {at: [(0, len(parsed.passages[at].text))] for at in self.unread}
 
 
-def select(grounding: Grounding, parsed: ParsedPrompt, false_alarm_rate: float) -> Selection:
-    """This runs the guard, the reranker and the verifier."""
+def select(
+    grounding: Grounding, parsed: ParsedPrompt, false_alarm_rate: float, judge: Judge | None
+) -> Selection:
+    """This runs the guard, the reranker and the verifier, and the extractor of a `judge`."""
     texts = grounding.passages
     found = (find_instructions(grounding.verifier_for(text), text) for text in texts)
     instructions = {at: slices for at, slices in enumerate(found) if slices}
     cleaned = [blanked(text, instructions.get(at, [])) for at, text in enumerate(texts)]
-    selection = _Selector(grounding.over(cleaned), parsed, false_alarm_rate).select()
+    selection = _Selector(grounding.over(cleaned), parsed, false_alarm_rate, judge).select()
     stances = selection.stances | dict.fromkeys(instructions, Stance.SUSPICIOUS)
     return replace(selection, instructions=instructions, stances=stances)
 
 
 class _Selector:
-    def __init__(self, grounding: Grounding, parsed: ParsedPrompt, false_alarm_rate: float) -> None:
+    def __init__(
+        self,
+        grounding: Grounding,
+        parsed: ParsedPrompt,
+        false_alarm_rate: float,
+        judge: Judge | None,
+    ) -> None:
         self._grounding = grounding
         self._parsed = parsed
+        self._judge = judge
         self._question = parsed.bare_question
+        self._years = named_years(self._question)
         self._texts = grounding.passages
         self._echoes = {
             at: echo
             for at, text in enumerate(self._texts)
             if parsed.passages[at].priority <= 0 and (echo := find_echo(self._question, text))
         }
-        self._disputes = Disputes(grounding, _trust(parsed), self._echoes, false_alarm_rate)
+        trusted = _with_telling_dates(parsed.passages, self._years)
+        self._disputes = Disputes(grounding, trusted, self._echoes, false_alarm_rate)
 
     def select(self) -> Selection:
         """`usable` are the passages that a reply may rest on, and `kept` are those to read."""
@@ -109,6 +122,11 @@ class _Selector:
         rivals = self._disputes.among(usable)
         if asks_about_the_present(self._question) and not wants_everything:
             rivals += self._changed_entries(usable)
+        if self._judge and not (rivals or wants_everything):
+            rivals = self._with_rival_answers(usable, self._judge)
+            outdated |= self._disputes.settled(rivals)
+            usable -= outdated.keys()
+            rivals = [pair for pair in rivals if usable.issuperset(pair)]
         weaker = set() if adds_up else self._weaker(rivals)
         if bait:
             rivals += self._against_bait(bait, usable)
@@ -136,6 +154,16 @@ class _Selector:
         texts = [text if at in usable else "" for at, text in enumerate(self._texts)]
         read = tuple(sorted(at for at in kept if at < self._parsed.shown))
         return Selection(self._grounding.over(texts), read, frozenset(range(len(texts))) - kept)
+
+    def _with_rival_answers(self, usable: Set[int], judge: Judge) -> list[tuple[int, int]]:
+        relevant = sorted(self._relevant(usable) & self._grounding.ranking.best_windows.keys())
+        if len(relevant) < 2:
+            return []
+        likely = judge.likely_answers(self._question, [self._texts[at] for at in relevant])
+        if any(agree(a.answer, b.answer, self._question) for a, b in combinations(likely, 2)):
+            return []
+        givers = {own.answer: [relevant[index] for index in own.passages] for own in likely}
+        return self._disputes.between_answers(givers)
 
     def _bait(self, usable: Set[int]) -> set[int]:
         """One passage that repeats the question may be a page of frequent questions. Two that do,
@@ -206,7 +234,7 @@ class _Selector:
 
     def _recency(self, day: Day) -> tuple[bool, Day]:
         """A day after the years that the question names counts for less than any other."""
-        return day[0] <= max(named_years(self._question), default=day[0]), day
+        return day[0] <= max(self._years, default=day[0]), day
 
     def _dateline(self, passage: int) -> Day | None:
         closest = self._grounding.ranking.sentences_of(passage)[0]
@@ -221,12 +249,12 @@ class _Selector:
         return relevant_passages(self._grounding, usable - echoes, listed=listed) | set(echoes)
 
 
-def _trust(parsed: ParsedPrompt) -> Sequence[Passage]:
-    """The passages, without their dates if the question is about a time before the newest."""
-    newest = max((own.date.year for own in parsed.passages if own.date), default=0)
-    if any(year < newest for year in named_years(parsed.bare_question)):
-        return [replace(own, date=None) for own in parsed.passages]
-    return parsed.passages
+def _with_telling_dates(passages: Sequence[Passage], years: Iterable[int]) -> Sequence[Passage]:
+    """Dates settle nothing if one of the question's `years` is before the newest passage's."""
+    newest = max((own.date.year for own in passages if own.date), default=0)
+    if any(year < newest for year in years):
+        return [replace(own, date=None) for own in passages]
+    return passages
 
 
 def _is_vouched_for(passage: Passage, against: Passage) -> bool:

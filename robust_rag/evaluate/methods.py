@@ -10,7 +10,7 @@ from robust_rag.adapters import folder, store, tuned
 from robust_rag.adapters.folder import BaseConfig
 from robust_rag.adapters.stack import names_bundled_rl
 from robust_rag.check import calibration
-from robust_rag.check.context import ContextCheck, StartCheck
+from robust_rag.check.context import Judge, StartCheck
 from robust_rag.check.entailment import Verifiers
 from robust_rag.check.verdict import decide
 from robust_rag.engine.language_model import LanguageModel
@@ -153,7 +153,7 @@ def of_judge(bench: Bench, weights: store.Weights | None) -> Method:
     generator = bench.generator
     chosen, drafter = calibration_for(generator, weights), drafter_for(weights, ReusingGrft)
     extractor = bench.extractor(chosen.reader, store.reader_revision(weights))
-    start_check = partial(ContextCheck, chosen, extractor, drafter)
+    start_check = Judge(chosen, extractor, drafter)
     probes = (chosen.private, *chosen.gates.values())
     sizes = [len(h.weights) for h in chosen.heads.values()] + [len(p.weights) for p in probes]
     config = store.config_of(weights) if weights else None
