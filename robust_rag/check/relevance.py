@@ -7,7 +7,7 @@ from robust_rag.check.grounding import Grounding
 from robust_rag.check.markup import read_lines
 from robust_rag.check.matching import words
 
-_NEAR_BEST = 6.0
+_NEAR_BEST = 5.0
 """The reranker's scale moves between sources, so only a passage's gap to the best one counts."""
 _SHORT_PARAGRAPH = 250  # characters
 _TITLE_WORDS = 8
