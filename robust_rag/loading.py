@@ -28,9 +28,11 @@ def load_local(settings: Settings) -> tuple[LocalGenerator, StartCheck | None, V
     stack = Stack(settings.adapters)  # read before the model, so that a bad one fails fast
     checks = settings.method != "plain"
     if checks:
-        stack.require_judging()
+        stack.require_judging(asks_memory=settings.use_memory)
     revision = settings.revision or stack.revision_of(settings.model)
     model = load_model_for(replace(settings, revision=revision))
+    if checks and settings.use_memory:
+        stack.require_memory(model)
     weights = stack.judging(model) if checks else None
     model = stack.tuned(model)
     generator = LocalGenerator(model, stack.edits.loreft if stack.edits else None)

@@ -83,7 +83,7 @@ class GrftBridge:
             raise InputError(f"model is a {type(model).__name__}; give a transformers model.")
         settings = Settings(model, adapter=adapter, method="grft", tokenizer=tokenizer)
         stack = Stack(settings.adapters)
-        stack.require_judging()
+        stack.require_judging(asks_memory=False)
         self._model = load_model_for(settings)
         self._grft = GrftModel(store.require_grft(self._model, stack.judging(self._model)))
         self._generator = LocalGenerator(self._model)

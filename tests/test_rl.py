@@ -196,7 +196,7 @@ def test_two_processes_give_the_update_of_one(recipe, tmp_path):
             assert (two[key] - weight).norm() < 1e-2 * (weight - start.get(key, 0)).norm()
 
 
-def test_merged_weights_are_a_plain_model_that_replies_the_same(recipe, tmp_path, caplog):
+def test_merged_weights_are_a_plain_model_that_replies_the_same(recipe, tmp_path):
     trainer.run(recipe(), lora := tmp_path / "lora", reward=letters)
     trainer.run(recipe(), tmp_path / "at-once", reward=letters, merge=True)
     merging.run(str(lora), tmp_path / "later")
@@ -209,10 +209,30 @@ def test_merged_weights_are_a_plain_model_that_replies_the_same(recipe, tmp_path
         tokenizer = ChatTokenizer(AutoTokenizer.from_pretrained(folder))
         model = AutoModelForCausalLM.from_pretrained(folder)
         assert tokenizer.decode(generate(model, tokenizer.prompt(TURNS), 12)) == text
-        assert RobustLLM(tiny_model(), adapter=folder, **settings).chat(TURNS).text == text
-    assert caplog.text.count("whole RL weights") == 2
+        whole = RobustLLM(tiny_model(), adapter=folder, method="plain", **settings)
+        assert whole.chat(TURNS).text == text
     with pytest.raises(AdapterError, match="adapter itself"):
         merging.run(str(lora), lora, overwrite=True)
+
+
+def test_merged_weights_are_never_asked_for_their_memory(recipe, tmp_path):
+    trainer.run(recipe(), merged := tmp_path / "merged", reward=letters, merge=True)
+    uploaded = shutil.copytree(merged, tmp_path / "uploaded")
+    (uploaded / "robust_rag_config.json").unlink()
+    released = shutil.copytree(merged, tmp_path / "released")
+    config = json.loads((released / "config.json").read_text())
+    del config["robust_rag_rl_base_model"]
+    (released / "config.json").write_text(json.dumps(config))
+    ways = [
+        {"model": tiny_model(), "tokenizer": tiny_tokenizer(), "adapter": merged},
+        {"model": AutoModelForCausalLM.from_pretrained(merged)},
+        *({"model": str(folder)} for folder in (merged, uploaded, released)),
+    ]
+    for way in ways:
+        with pytest.raises(AdapterError, match=r"whole RL weights.*use_memory=False"):
+            RobustLLM(**way).load()
+        answer = RobustLLM(**way, use_memory=False, max_tokens=4).answer("Who has key 1?", ["Ann."])
+        assert answer.verdict != "unchecked" and answer.memory_answer is None
 
 
 def test_memory_is_the_untuned_models_even_in_the_tuned_ones_steps(recipe, tmp_path):

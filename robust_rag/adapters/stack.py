@@ -1,6 +1,5 @@
 """The adapters that a caller names: weights that change the model, and weights for its judge."""
 
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +7,6 @@ from pathlib import Path
 from robust_rag.adapters import folder, loreft_store, store, tuned
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import AdapterError
-
-log = logging.getLogger(__name__)
 
 Name = str | os.PathLike[str]
 
@@ -44,18 +41,22 @@ class Stack:
         recorded = (config.revision for config in self._configs if config.base_model == model)
         return next(filter(None, recorded), None)
 
-    def require_judging(self) -> None:
+    def require_judging(self, *, asks_memory: bool) -> None:
         for path, config in self._changes:
             if not config.by_rl:  # the others reply in words of their own, which the judge misreads
                 raise AdapterError(
                     f"{path} holds {config.kind} weights, which have no gate. Pass method='plain' "
                     "with them."
                 )
-            if config.kind == "full":
-                log.warning(
-                    f"{path} holds whole RL weights, which are sure of their guesses, so the judge "
-                    "will raise many false alarms. Use the LoRA, or pass method='plain'."
-                )
+            if config.kind == "full" and asks_memory:
+                raise _no_memory_error(path)
+
+    def require_memory(self, model: LanguageModel) -> None:
+        """A model with RL weights merged in needs a judge that was calibrated on it."""
+        untuned = tuned.base_before_rl(model)
+        judge = store.config_of(self._chosen) if self._chosen else None
+        if untuned and not (judge and judge.judge and judge.base_model != untuned):
+            raise _no_memory_error(model.name)
 
     def judging(self, base: LanguageModel) -> store.Weights | None:
         return store.for_model(base, self._chosen) if self._chosen or self._auto else None
@@ -67,3 +68,11 @@ class Stack:
         if self._rl:
             return tuned.load(store.bundled_rl(base), base)
         return tuned.load(self._changes[0][0], base) if self._changes else base
+
+
+def _no_memory_error(name: Name) -> AdapterError:
+    return AdapterError(
+        f"{name} holds whole RL weights, which are sure of their guesses, so the judge would call "
+        "true passages conflicts. Give the LoRA as the adapter of the untuned model, or pass "
+        "use_memory=False to check replies against the passages alone, or method='plain'."
+    )

@@ -26,6 +26,9 @@ from robust_rag.errors import AdapterError
 
 Kind = Literal["lora", "full"]
 
+_RL_BASE = "robust_rag_rl_base_model"
+"""A field of the model's own config, which goes wherever the model goes, as to the Hub."""
+
 
 class TunedConfig(BaseConfig, frozen=True):
     kind: Kind
@@ -45,6 +48,8 @@ def save(
     """Write a PEFT or transformers model. Each file appears whole, the config last."""
     require_free(folder, overwrite=overwrite)
     with disk.replacing(folder, last=CONFIG_FILE) as new:
+        if config.kind == "full" and config.by_rl:
+            setattr(model.config, _RL_BASE, config.base_model)
         model.save_pretrained(new)
         if config.kind == "full":
             tokenizer.save_pretrained(new)
@@ -67,6 +72,15 @@ def load(folder: Path, base: LanguageModel) -> LanguageModel:
     # RL makes a model sure of its guesses too, and the judge would take that for knowledge.
     tuned.recalls_untuned = config.by_rl
     return tuned
+
+
+def base_before_rl(model: LanguageModel) -> str | None:
+    """The model that this one was made from, if RL weights are merged into it."""
+    folder = Path(model.name).expanduser()
+    if (folder / CONFIG_FILE).is_file():
+        config = read_config(folder, BaseConfig)
+        return config.base_model if config.kind == "full" and config.by_rl else None
+    return getattr(model.model.config, _RL_BASE, None)
 
 
 def checked(folder: Path, base: LanguageModel) -> TunedConfig:
