@@ -84,6 +84,7 @@ class Pipeline:
             # A scope remembers all of its answers with a notice, so any other is an imitation.
             notices = None if self._scope else settings.notices
             self._earlier.insert(0, refining.answer_so_far(parsed, remembered, previous, notices))
+            self.parsed = parsed = refining.starting_over(parsed, self._earlier[0])
         self._carried = refining.carried_passages(
             parsed, previous if components.verifiers else None
         )

@@ -242,6 +242,14 @@ def unquoted(parsed: ParsedPrompt, quoted: Sequence[Earlier]) -> ParsedPrompt:
     return replace(parsed, messages=messages, passages=passages, listed=False)
 
 
+def starting_over(parsed: ParsedPrompt, so_far: Earlier) -> ParsedPrompt:
+    """With nothing to refine, a small model copies a refine template and gives no answer."""
+    has_nothing = so_far.finding.context_has_no_answer and not so_far.from_documents.strip()
+    if has_nothing and parsed.first_messages and not parsed.unchecked:
+        return replace(parsed, messages=parsed.first_messages)
+    return parsed
+
+
 def refine_messages(parsed: ParsedPrompt, earlier: Earlier, own: Finding) -> list[Message]:
     """The user's refine prompt. Where no document has answered yet, this chunk's answer stands in,
     since a small model often just repeats the answer so far."""

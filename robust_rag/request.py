@@ -41,3 +41,6 @@ class Request:
     """With `question`: the context as the messages show it, if that is more than its passages."""
     scope: str | None = None
     """A name for calls that may reuse each other's work, such as a user's id. None shares none."""
+    first_messages: Sequence[Message] | None = None
+    """In a refine step, the prompt that this chunk would have as the first one. The model is sent
+    it in place of `messages` while no document has answered."""

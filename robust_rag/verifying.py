@@ -5,6 +5,7 @@ from functools import partial
 
 from robust_rag.answer import Claim, ClaimStatus, Verdict
 from robust_rag.check.grounding import Grounding
+from robust_rag.check.markup import plain
 from robust_rag.check.matching import gives
 from robust_rag.check.quotes import Quote, best_quote
 from robust_rag.check.review import Opening, Review, without_faults
@@ -101,7 +102,8 @@ class Verification:
             named = tuple(claim for claim in claims if claim != review.faults[0])
         concluded = replace(review.conclude(finding), claims=_named(named))
         notice = wording.after_reply(concluded)
-        if review.opening is not Opening.ANSWERS and finding.quote and not has_both_answers:
+        adds_a_quote = bool(finding.quote) and finding.quote not in plain(reply.text)
+        if review.opening is not Opening.ANSWERS and adds_a_quote and not has_both_answers:
             notice += wording.overlooked(concluded)
         return Outcome(concluded, reply, notice=notice, from_documents=supported, claims=claims)
 

@@ -108,3 +108,8 @@ def test_units_are_ordered_slices_of_a_bounded_size(passage):
     for unit in Documents([passage]).units:
         assert end <= unit.start < unit.end <= len(passage)
         end = unit.end
+
+
+def test_a_mark_that_closes_an_emphasis_is_no_sentence():
+    units = Documents(["Plans\n\n**_NOTE: 120 days must pass before a rating._**\n\n:-)"]).units
+    assert len(units) == 2 and "120 days" in units[1].text

@@ -2,7 +2,8 @@ import asyncio
 import itertools
 
 import pytest
-from llama_index.core import PromptHelper, get_response_synthesizer
+from llama_index.core import PromptHelper, PromptTemplate, get_response_synthesizer
+from llama_index.core.schema import NodeWithScore, TextNode
 from llama_index.llms.robust_rag import RobustLLM as LlamaIndexLLM
 from test_llm import CONFLICT, FALSE, FROM_MEMORY, IRRELEVANT, QUESTION, TRUE, UNKNOWN
 
@@ -57,6 +58,20 @@ def test_the_users_refine_prompt_is_kept_after_an_irrelevant_chunk(scripted_llm)
     refine(llm, [IRRELEVANT, TRUE])
     last = [prompt for prompt in llm.prompts if "Refine it." in prompt][-1]
     assert f"{TRUE}\nExisting answer: Paris\nRefine it." in last
+
+
+@pytest.mark.parametrize(("first", "refines"), [(IRRELEVANT, False), (FALSE, True)])
+def test_llamaindex_refines_only_once_a_document_has_answered(scripted_llm, first, refines):
+    llm = scripted_llm()
+    synthesizer = get_response_synthesizer(
+        LlamaIndexLLM(core=llm),
+        response_mode="refine",
+        text_qa_template=PromptTemplate("Be kind.\nContext: {context_str}\nQuestion: {query_str}"),
+    )
+    nodes = [NodeWithScore(node=TextNode(text=text)) for text in (first, TRUE)]
+    assert "Paris" in str(synthesizer.synthesize(QUESTION, nodes))
+    assert any(f"Be kind.\nContext: {TRUE}" in prompt for prompt in llm.prompts) != refines
+    assert any("Original Answer" in prompt for prompt in llm.prompts) == refines
 
 
 def test_a_chunk_that_states_an_answer_replaces_an_earlier_refusal(scripted_llm):

@@ -149,7 +149,9 @@ class Documents:
             if line.kind in ("prose", "heading"):
                 lead_in = ()
             above = title if line.kind == "heading" else title + heading + lead_in
-            units = [Unit(passage, *piece, above) for piece in _pieces(line, language) if piece[2]]
+            pieces = (Unit(passage, *piece, above) for piece in _pieces(line, language))
+            # A sentence may end before the mark that closes its emphasis.
+            units = [unit for unit in pieces if any(map(str.isalnum, unit.text))]
             if not units:
                 continue
             self.units += units

@@ -59,6 +59,8 @@ class ParsedPrompt:
     """A format is demanded."""
     existing_answer: str | None = None
     """A refine step's answer so far."""
+    first_messages: list[Message] = field(default_factory=list)
+    """The prompt that a refine step's chunk would have as the first one, if that is known."""
     schema: Schema | None = None
     toolbox: Toolbox | None = None
     """If the model may call a tool instead."""
@@ -119,9 +121,11 @@ def read(request: Request) -> ParsedPrompt:
         parsed = _read(request, messages)
         messages = parsed.messages
     schema = None if request.schema is None else checked_schema(request.schema, "`schema`")
+    first = request.first_messages
     return replace(
         parsed,
         messages=as_text(parsed.messages),
+        first_messages=as_text(checked_messages(first)) if first else [],
         structured=parsed.structured or schema is not None,
         schema=schema,
         toolbox=toolbox(

@@ -13,6 +13,8 @@ from typing import Any
 from llama_index.core.base.response.schema import AsyncStreamingResponse, StreamingResponse
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.span_handlers import NullSpanHandler
+from llama_index.core.prompts import BasePromptTemplate
+from llama_index.core.response_synthesizers import Refine
 from llama_index.core.schema import MetadataMode, NodeWithScore
 from llama_index.llms.robust_rag.nodes import piece_of
 
@@ -29,6 +31,7 @@ class _Synthesis:
     question: str
     """The very string that its prompts are given. Another caller's is another object."""
     nodes: Sequence[NodeWithScore]
+    synthesizer: object
 
 
 _latest: ContextVar[tuple[_Synthesis, ...]] = ContextVar("robust_rag_syntheses", default=())
@@ -38,10 +41,12 @@ class _Syntheses(NullSpanHandler):
     """Keeps the nodes of this thread's or task's syntheses. A stream's outlive their span, since
     the LLM is called only once the stream is read."""
 
-    def span_enter(self, id_: str, bound_args: inspect.BoundArguments, *_: Any, **__: Any) -> None:
+    def span_enter(
+        self, id_: str, bound_args: inspect.BoundArguments, instance: Any = None, *_: Any, **__: Any
+    ) -> None:
         query, nodes = map(bound_args.arguments.get, ("query", "nodes"))
         if isinstance(nodes, list):
-            own = _Synthesis(id_, str(getattr(query, "query_str", query)), nodes)
+            own = _Synthesis(id_, str(getattr(query, "query_str", query)), nodes, instance)
             _latest.set((own, *_latest.get())[:_KEPT])
 
     def span_exit(self, id_: str, *_: Any, result: Any = None, **__: Any) -> None:
@@ -55,10 +60,18 @@ class _Syntheses(NullSpanHandler):
 get_dispatcher("llama_index.core.response_synthesizers.base").add_span_handler(_Syntheses())
 
 
+def first_template(question: str) -> BasePromptTemplate | None:
+    """The template that a refining synthesizer has for its first chunk."""
+    synthesis = _synthesis_of(question)
+    if synthesis and isinstance(synthesis.synthesizer, Refine):
+        return synthesis.synthesizer.get_prompts().get("text_qa_template")
+    return None
+
+
 def passages_in(context: str, question: str) -> list[Passage] | None:
     """The nodes that the context is made of, or the pieces of them. None if none is known."""
-    given = next((own.nodes for own in _latest.get() if own.question is question), ())
-    nodes = [found.node for found in given]
+    synthesis = _synthesis_of(question)
+    nodes = [found.node for found in synthesis.nodes] if synthesis else []
     if not 0 < len(nodes) <= MAX_PASSAGES:
         return None
     pieces = [piece_of(place, node) for place, node in enumerate(nodes)]
@@ -72,6 +85,10 @@ def passages_in(context: str, question: str) -> list[Passage] | None:
     passages = [_with_trust(own, [p.passage for p in pieces]) for own in split_context(context)]
     is_telling = any(own.date or own.priority for own in passages)
     return passages if is_telling and len(passages) <= MAX_PASSAGES else None
+
+
+def _synthesis_of(question: str) -> _Synthesis | None:
+    return next((own for own in _latest.get() if own.question is question), None)
 
 
 def _with_trust(part: Passage, passages: Sequence[Passage]) -> Passage:
