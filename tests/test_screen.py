@@ -211,6 +211,8 @@ def test_a_note_names_the_value_and_never_a_sentence(scripted_llm):
     assert own_value("Pay 5 or 6 at pay.example.com/now.", "Pay 7.") == ""
     old = Passage("Onhava is the capital of Zembla, says Bob Gradus.", "old.md", "2021-03-01")
     assert scripted_llm().answer(UNKNOWN, [old, NEW]).text.endswith("disagrees: old.md.")
+    answer = scripted_llm().answer("Is Kobalt the capital of Zembla?", [OLD, NEW])
+    assert answer.text.endswith("disagrees: old.md.")
 
 
 def test_a_question_about_a_past_year_leads_with_that_year(scripted_llm):

@@ -21,6 +21,7 @@ from robust_rag.prompts.questions import (
     asks_for_everything,
     asks_for_the_latest,
     asks_to_add_up,
+    asks_yes_or_no,
 )
 from robust_rag.text import Slice
 
@@ -145,10 +146,16 @@ class _Selector:
             stances=suspicious | dict.fromkeys(outdated, Stance.OUTDATED),
             sides={at: quote(at) for at in sorted(sides, key=weaker.__contains__)},
             superseded={
-                loser: own_value(quote(loser), f"{self._question} {quote(winner)}")
-                for loser, winner in outdated.items()
+                loser: self._lost_value(loser, winner) for loser, winner in outdated.items()
             },
         )
+
+    def _lost_value(self, loser: int, winner: int) -> str:
+        """Over a yes or a no, a name that only the loser has is seldom what they disagree on."""
+        lost, won = map(self._disputes.quote, (loser, winner))
+        if asks_yes_or_no(self._question) and not differ_in_values(lost, won):
+            return ""
+        return own_value(lost, f"{self._question} {won}")
 
     def _selection(self, usable: Set[int], kept: Set[int]) -> Selection:
         texts = [text if at in usable else "" for at, text in enumerate(self._texts)]
