@@ -9,7 +9,10 @@ from scripted import ScriptedVerifier
 from typer.testing import CliRunner
 
 from robust_rag.audit import audit
-from robust_rag.audit.findings import Statement, found, grouped
+from robust_rag.audit.candidates import candidates
+from robust_rag.audit.corpus import Corpus, Entry
+from robust_rag.audit.findings import Place, Statement, found, grouped
+from robust_rag.audit.scoring import score
 from robust_rag.cli import app
 from robust_rag.errors import InputError
 from robust_rag.reports.audit_page import differences
@@ -77,6 +80,39 @@ def test_one_sentence_under_two_headings_makes_two_findings():
 
     findings = [pair("Kettles", "It lasts two years."), pair("Toasters", "It lasts a month.")]
     assert grouped(findings) == findings
+
+
+def compared(tmp_path, files, most):
+    corpus = Corpus(indexed(tmp_path, files).passages())
+    pairs = candidates(corpus, Words(), tmp_path / "work", most)
+    return [{corpus.entries[at].sentence for at in pair} for pair in pairs]
+
+
+def test_a_row_is_compared_with_its_own_new_version_and_not_with_the_next_row(tmp_path):
+    def rows(hours):
+        days = ("Monday", "Tuesday", "Friday")
+        return [f"On {day} the office is open for {hours} hours." for day in days]
+
+    files = {f"{hours}.md": "# Office\n" + "\n\n".join(rows(hours)) for hours in (8, 9)}
+    pairs = compared(tmp_path, files, 100)
+    assert sorted(map(sorted, pairs)) == sorted(map(list, zip(rows(8), rows(9), strict=True)))
+
+
+def test_a_crowded_topic_leaves_room_for_a_reworded_pair(tmp_path):
+    crowd = [f"Book every flight and hotel in the portal number{number}." for number in range(12)]
+    reworded = {"Otters sleep nine hours nightly.", "Otters sleep five hours nightly, always."}
+    files = {f"{at}.md": f"# Notes\n{text}" for at, text in enumerate([*crowd, *reworded])}
+    assert compared(tmp_path, files, 1) == [reworded]
+
+
+def test_an_edited_sentence_scores_above_a_reworded_one():
+    def entry(text, source):
+        return Entry(text, text, True, {Place(source, "", None, 0): None})
+
+    old = entry("The warranty lasts 12 months.", "old.md")
+    edited = entry("The warranty lasts 24 months.", "new.md")
+    reworded = entry("You are covered for two years.", "new.md")
+    assert score(0.0, old, edited) > score(0.0, old, reworded) == 0.5
 
 
 def test_sentences_of_one_passage_are_not_compared(tmp_path):

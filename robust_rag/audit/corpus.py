@@ -3,13 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
+
+from rapidfuzz.distance import Indel
 
 from robust_rag.audit.findings import Place, Statement
 from robust_rag.check.documents import Documents
+from robust_rag.check.matching import words
 from robust_rag.check.rivals import STATEMENT_CHARACTERS
 from robust_rag.retrieval.hits import heading_path, with_title
 from robust_rag.retrieval.sections import Document
 
+SAME_WORDING = 0.7
+"""The least `likeness` of two versions of one sentence."""
 _LEAST_WORDS = 3
 
 
@@ -27,10 +33,20 @@ class Entry:
     def section(self) -> str:
         return next(iter(self.places)).section
 
+    @cached_property
+    def words(self) -> list[str]:
+        return words(self.sentence)
+
+    @cached_property
+    def sources(self) -> set[str]:
+        return {place.source for place in self.places}
+
+    def likeness(self, other: "Entry") -> float:
+        """The share of their words that the two sentences have in common, in order."""
+        return Indel.normalized_similarity(self.words, other.words)
+
     def shares_a_document(self, other: "Entry") -> bool:
-        return not {own.source for own in self.places}.isdisjoint(
-            own.source for own in other.places
-        )
+        return not self.sources.isdisjoint(other.sources)
 
     def to_statement(self) -> Statement:
         first, *copies = sorted(self.places, key=Place.trust, reverse=True)

@@ -1,6 +1,6 @@
 """How likely two statements of a corpus are to contradict each other."""
 
-from robust_rag.audit.corpus import Entry
+from robust_rag.audit.corpus import SAME_WORDING, Entry
 from robust_rag.check.entailment import Pair, Verifier
 from robust_rag.check.features import clipped, sigmoid
 from robust_rag.check.rivals import compare
@@ -9,6 +9,8 @@ _WORTH_A_SECOND_READING = -2.3  # a logit
 _IN_ONE_DOCUMENT = 2.0
 """What is taken off the logit of two statements of one document. An author who sets two cases side
 by side is far more common than one who contradicts themselves."""
+_EDITED = 1.5
+"""What is added for two documents' versions of one sentence, which seldom differ in subject."""
 
 
 def contradiction_logit(verifier: Verifier, one: Entry, other: Entry) -> float:
@@ -22,4 +24,6 @@ def contradiction_logit(verifier: Verifier, one: Entry, other: Entry) -> float:
 
 
 def score(logit: float, one: Entry, other: Entry) -> float:
-    return sigmoid(logit - _IN_ONE_DOCUMENT * one.shares_a_document(other))
+    if one.shares_a_document(other):
+        return sigmoid(logit - _IN_ONE_DOCUMENT)
+    return sigmoid(logit + _EDITED * (one.likeness(other) >= SAME_WORDING))
