@@ -239,25 +239,38 @@ def unquoted(parsed: ParsedPrompt, quoted: Sequence[Earlier]) -> ParsedPrompt:
 
     messages = [Message(role=m["role"], content=cleaned(m["content"])) for m in parsed.messages]
     passages = tuple(Passage(p) for p in cleaned(parsed.context).split("\n\n") if p.strip())
-    return replace(parsed, messages=messages, passages=passages, listed=False)
+    first = parsed.as_first and unquoted(parsed.as_first, quoted)
+    return replace(parsed, messages=messages, passages=passages, listed=False, as_first=first)
 
 
 def starting_over(parsed: ParsedPrompt, so_far: Earlier) -> ParsedPrompt:
-    """With nothing to refine, a small model copies a refine template and gives no answer."""
+    """With nothing to refine, a small model copies a refine template and gives no answer. So the
+    prompt becomes a first step's, and only then does it keep `as_first`."""
+    first = parsed.as_first
     has_nothing = so_far.finding.context_has_no_answer and not so_far.from_documents.strip()
-    if has_nothing and parsed.first_messages and not parsed.unchecked:
-        return replace(parsed, messages=parsed.first_messages)
-    return parsed
+    if first is None or parsed.unchecked or not has_nothing:
+        return replace(parsed, as_first=None)
+    return replace(
+        parsed, messages=first.messages, structured=parsed.structured or first.structured
+    )
 
 
 def refine_messages(parsed: ParsedPrompt, earlier: Earlier, own: Finding) -> list[Message]:
     """The user's refine prompt. Where no document has answered yet, this chunk's answer stands in,
     since a small model often just repeats the answer so far."""
+    if parsed.as_first:
+        return parsed.messages
     shown = (parsed.existing_answer or "").strip()
     instead = earlier.from_documents.strip() or own.context_answer or "(none yet)"
     # A short answer may stand in the chunk or the question too, and those must not change.
     messages = list(parsed.messages)
-    for index, message in reversed(list(enumerate(messages))):
+
+    def holds_the_chunk(turn: tuple[int, Message]) -> bool:
+        return any(own.text in turn[1]["content"] for own in parsed.passages[: parsed.shown])
+
+    # A chat's earlier turns may have the same words, so the chunk's own message comes first.
+    latest_first = reversed(list(enumerate(messages)))
+    for index, message in sorted(latest_first, key=holds_the_chunk, reverse=True):
         masked = content = message["content"]
         for text in (*(passage.text for passage in parsed.passages), parsed.question):
             masked = masked.replace(text, "\0" * len(text), 1)

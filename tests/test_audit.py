@@ -98,6 +98,12 @@ def test_a_row_is_compared_with_its_own_new_version_and_not_with_the_next_row(tm
     assert sorted(map(sorted, pairs)) == sorted(map(list, zip(rows(8), rows(9), strict=True)))
 
 
+def test_a_look_alike_about_something_else_hides_no_contradiction(tmp_path):
+    old, new = "Onhava is the capital of Zembla.", "The capital of Zembla is Kobalt."
+    files = {"a.md": f"# Atlas\n{old}", "b.md": f"# Atlas\nOnhava is the capital of Peru.\n\n{new}"}
+    assert {old, new} in compared(tmp_path, files, 100)
+
+
 def test_a_crowded_topic_leaves_room_for_a_reworded_pair(tmp_path):
     crowd = [f"Book every flight and hotel in the portal number{number}." for number in range(12)]
     reworded = {"Otters sleep nine hours nightly.", "Otters sleep five hours nightly, always."}

@@ -229,7 +229,7 @@ def test_merged_weights_are_never_asked_for_their_memory(recipe, tmp_path):
         *({"model": str(folder)} for folder in (merged, uploaded, released)),
     ]
     for way in ways:
-        with pytest.raises(AdapterError, match=r"whole RL weights.*use_memory=False"):
+        with pytest.raises(AdapterError, match=r"no untuned model.*use_memory=False"):
             RobustLLM(**way).load()
         answer = RobustLLM(**way, use_memory=False, max_tokens=4).answer("Who has key 1?", ["Ann."])
         assert answer.verdict != "unchecked" and answer.memory_answer is None

@@ -72,7 +72,8 @@ class Stack:
 
 def _no_memory_error(name: Name) -> AdapterError:
     return AdapterError(
-        f"{name} holds whole RL weights, which are sure of their guesses, so the judge would call "
-        "true passages conflicts. Give the LoRA as the adapter of the untuned model, or pass "
-        "use_memory=False to check replies against the passages alone, or method='plain'."
+        f"{name} has RL weights and no untuned model to ask closed-book. RL makes a model sure of "
+        "its guesses, so true passages would be called conflicts. Give the LoRA as the adapter of "
+        "the untuned model. Or pass method='robust' with use_memory=False, which checks replies "
+        "against the passages alone, or method='plain'."
     )

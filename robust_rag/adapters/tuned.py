@@ -75,11 +75,11 @@ def load(folder: Path, base: LanguageModel) -> LanguageModel:
 
 
 def base_before_rl(model: LanguageModel) -> str | None:
-    """The model that this one was made from, if RL weights are merged into it."""
+    """The model that this one was made from, if RL weights came with it."""
     folder = Path(model.name).expanduser()
     if (folder / CONFIG_FILE).is_file():
         config = read_config(folder, BaseConfig)
-        return config.base_model if config.kind == "full" and config.by_rl else None
+        return config.base_model if config.by_rl else None
     return getattr(model.model.config, _RL_BASE, None)
 
 

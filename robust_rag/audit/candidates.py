@@ -47,12 +47,10 @@ def candidates(corpus: Corpus, embedder: Embedder, work: Path, most: int) -> lis
     density = cosines[:, :_NEAREST].clip(0, _NEAR_COPY).mean(1).tolist()
 
     margins: dict[tuple[int, int], float] = {}
-    mismatched: set[tuple[int, int]] = set()
     for one, entry in enumerate(track(entries, "Pairing statements", len(entries))):
         row = zip(neighbours[one].tolist(), cosines[one].tolist(), strict=True)
         alike = {other: cosine for other, cosine in row if cosine >= _LEAST_COSINE}
         others = _beside_a_counterpart(entry, {at: entries[at] for at in alike}, known)
-        mismatched |= {_pair(one, other) for other in others}
         near = []
         for other in alike.keys() - others:
             if not corpus.stand_together(entry, entries[other]):
@@ -60,8 +58,8 @@ def candidates(corpus: Corpus, embedder: Embedder, work: Path, most: int) -> lis
                 margin -= _IN_ONE_DOCUMENT * entry.shares_a_document(entries[other])
                 near.append((margin, other))
         for margin, other in sorted(near, reverse=True)[:_PAIRS_OF_A_STATEMENT]:
-            margins[_pair(one, other)] = margin
-    return sorted(margins.keys() - mismatched, key=lambda pair: (-margins[pair], pair))[:most]
+            margins[min(one, other), max(one, other)] = margin
+    return sorted(margins, key=lambda pair: (-margins[pair], pair))[:most]
 
 
 def _nearest(
@@ -84,17 +82,14 @@ def _nearest(
     return cosines, searched[ids]
 
 
-def _pair(one: int, other: int) -> tuple[int, int]:
-    return min(one, other), max(one, other)
-
-
 def _beside_a_counterpart(
     entry: Entry, neighbours: Mapping[int, Entry], vectors_of: Mapping[str, Vectors]
 ) -> set[int]:
     """The neighbours whose document has a closer version of the entry, under headings as close.
 
     So two editions of a page are compared sentence by sentence, and a table row with its own new
-    version and not with the next row.
+    version and not with the next row. A neighbour with no counterpart of its own may still choose
+    the entry.
     """
     elsewhere = {at: own for at, own in neighbours.items() if not entry.shares_a_document(own)}
     likeness = {at: entry.likeness(own) for at, own in elsewhere.items()}

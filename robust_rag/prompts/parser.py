@@ -59,7 +59,7 @@ class ParsedPrompt:
     """A format is demanded."""
     existing_answer: str | None = None
     """A refine step's answer so far."""
-    first_messages: list[Message] = field(default_factory=list)
+    as_first: "ParsedPrompt | None" = None
     """The prompt that a refine step's chunk would have as the first one, if that is known."""
     schema: Schema | None = None
     toolbox: Toolbox | None = None
@@ -121,17 +121,24 @@ def read(request: Request) -> ParsedPrompt:
         parsed = _read(request, messages)
         messages = parsed.messages
     schema = None if request.schema is None else checked_schema(request.schema, "`schema`")
-    first = request.first_messages
     return replace(
         parsed,
         messages=as_text(parsed.messages),
-        first_messages=as_text(checked_messages(first)) if first else [],
+        as_first=_as_first(request),
         structured=parsed.structured or schema is not None,
         schema=schema,
         toolbox=toolbox(
             messages, request.tools, request.tool_choice, request.retriever_tools or ()
         ),
     )
+
+
+def _as_first(request: Request) -> ParsedPrompt | None:
+    if not request.first_messages:
+        return None
+    messages = request.first_messages
+    first = read(replace(request, messages=messages, first_messages=None, existing_answer=None))
+    return None if first.unchecked else first
 
 
 def _retrieved(request: Request, found: Retrieval) -> ParsedPrompt:

@@ -32,7 +32,6 @@ from llama_index.llms.robust_rag.messages import (
     completion,
     request,
     responses,
-    turns,
 )
 from llama_index.llms.robust_rag.retrieved import first_template
 from llama_index.llms.robust_rag.templates import folds, request_fields
@@ -41,7 +40,7 @@ from pydantic import BaseModel, field_serializer
 from pydantic_core import from_json
 
 import robust_rag
-from robust_rag.answer import Answer, Message
+from robust_rag.answer import Answer
 from robust_rag.errors import InputError
 from robust_rag.generators.wrapped.call import Call
 from robust_rag.settings import DEFAULT_MODEL
@@ -264,21 +263,25 @@ class RobustLLM(FunctionCallingLLM):
             messages, structured=parsed, **request_fields(prompt, variables, messages)
         )
         if rendered.fields.get("existing_answer") and "context_msg" in variables:
-            rendered.fields["first_messages"] = self._as_a_first_step(prompt.kwargs | {**variables})
+            rendered.as_first = self._as_a_first_step(prompt, prompt.kwargs | {**variables})
         name = "context_msg" if "context_msg" in variables else "context_str"
         if folds(prompt, variables) and isinstance(context := variables.get(name), str):
             rendered.context = context
             rendered.with_context = lambda other: self.render(prompt, {**variables, name: other})
         return rendered
 
-    def _as_a_first_step(self, variables: Mapping[str, Any]) -> list[Message] | None:
-        """A refine step's chunk in the template of a first chunk, if that is known and fits."""
-        template = first_template(variables["query_str"])
-        if template is None:
-            return None
-        as_first = {**variables, "context_str": variables["context_msg"]}
-        messages = super()._get_messages(template, **as_first)
-        return turns(messages) if fitting.room(self.core, messages) >= 0 else None
+    def _as_a_first_step(
+        self, refining: BasePromptTemplate, variables: Mapping[str, Any]
+    ) -> list[ChatMessage]:
+        """A refine step's chunk in the template of a first chunk, or else no messages.
+
+        A template that rewrites the chunk will not do, since screening could not cut it.
+        """
+        template, chunk = first_template(variables["query_str"]), variables["context_msg"]
+        if template is None or template.output_parser is not refining.output_parser:
+            return []
+        messages = super()._get_messages(template, **{**variables, "context_str": chunk})
+        return messages if any(chunk in (own.content or "") for own in messages) else []
 
     def _get_messages(self, prompt: BasePromptTemplate, **prompt_args: Any) -> list[ChatMessage]:
         return self.render(prompt, prompt_args)

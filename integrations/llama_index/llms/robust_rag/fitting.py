@@ -33,7 +33,9 @@ def reply_room(core: RobustLLM) -> int:
 
 
 def room(core: RobustLLM, prompt: Sequence[ChatMessage]) -> int:
-    """The tokens that may yet be added to a prompt."""
+    """The tokens that may yet be added to a prompt, in either form that a refine step may take."""
+    if isinstance(prompt, Rendered) and prompt.as_first:
+        return min(room(core, list(prompt)), room(core, prompt.as_first))
     size = sum(len(message.content or "") for message in prompt)
     if size > MAX_CHARACTERS:
         raise PromptTooLongError(

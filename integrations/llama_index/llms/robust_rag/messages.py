@@ -44,12 +44,16 @@ class Rendered(list[ChatMessage]):
         self.context = ""
         self.with_context: Callable[[str], Rendered] | None = None
         """The same template around another context, if it has one."""
+        self.as_first: Sequence[ChatMessage] = ()
+        """A refine step's chunk in the template of a first chunk, if that is known."""
 
 
 def request(prompt: str | Sequence[ChatMessage], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of the core's `chat` and `stream` for one LlamaIndex call."""
     fields = {**(prompt.fields if isinstance(prompt, Rendered) else {}), **kwargs}
     fields["messages"] = prompt if isinstance(prompt, str) else turns(prompt)
+    if isinstance(prompt, Rendered) and prompt.as_first:
+        fields["first_messages"] = turns(prompt.as_first)
     if isinstance(context := fields.get("context"), list | tuple):
         fields["context"] = [_passage(item) for item in context]
     else:
