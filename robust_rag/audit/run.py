@@ -25,9 +25,9 @@ FINDINGS_FILE = "audit.json"
 PAGE_FILE = "audit.html"
 WORK_FOLDER = "audit-work"
 MAX_PASSAGES = 200_000
-MIN_SCORE = 0.35
+MIN_SCORE = 0.45
 
-_PAIRS_FOR_A_PASSAGE = 3
+_PAIRS_FOR_A_PASSAGE = 4
 """The verifier takes most of the time, and this keeps that in step with the corpus's size."""
 _LEAST_PAIRS = 1000
 
