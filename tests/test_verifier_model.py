@@ -15,8 +15,10 @@ from typer.testing import CliRunner
 from robust_rag.check.entailment import Pair
 from robust_rag.data.claims.written import written
 from robust_rag.encoders import deberta
+from robust_rag.encoders.base import pack
 from robust_rag.encoders.verifier import load_verifier
 from robust_rag.errors import AdapterError, DataError
+from robust_rag.runtime import packed
 from robust_rag.train.__main__ import app
 from robust_rag.train.verifier.recipe import VerifierRecipe
 
@@ -131,3 +133,13 @@ def test_a_bad_recipe_or_folder_is_named(tmp_path):
     (tmp_path / "verifier.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(AdapterError, match="format"):
         load_verifier(tmp_path, CPU, torch.float32)
+
+
+@pytest.mark.skipif(not packed._can_pack(torch.float32), reason="needs FBGEMM")
+@torch.no_grad()
+def test_an_encoder_with_float32_weights_is_packed_whole_and_scores_alike():
+    model, tokens = tiny_deberta(), torch.randint(256, (2, 20))
+    expected = model(tokens).logits
+    pack(model)
+    assert not any(type(layer) is torch.nn.Linear for layer in model.modules())
+    torch.testing.assert_close(model(tokens).logits, expected, atol=0.02, rtol=0)

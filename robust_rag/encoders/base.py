@@ -35,6 +35,18 @@ def load_with_tokenizer(
     return model, from_pretrained(AutoTokenizer, name, options)
 
 
+@torch.no_grad()
+def pack(model: nn.Module) -> None:
+    """Round an encoder's float32 weights to float16, so that every linear layer can be packed.
+
+    That is eight times finer than the bfloat16 that the encoders are calibrated in.
+    """
+    for layer in model.modules():
+        if type(layer) is nn.Linear and layer.weight.dtype == torch.float32:
+            layer.weight.copy_(layer.weight.half())
+    packed.shrink(model)
+
+
 class CrossEncoder:
     """A transformers classifier of pairs of texts."""
 
@@ -90,7 +102,7 @@ class CrossEncoder:
                 weight.copy_(weight.float() + change.to(weight.device))
         own = {name: weights[f"classifier.{name}"] for name in ("weight", "bias")}
         self.model.classifier.load_state_dict(own)
-        packed.shrink(self.model.base_model)
+        pack(self.model.base_model)
 
     def _padded(self, rows: Sequence[Row]) -> dict[str, Tensor]:
         embeddings = self.model.get_input_embeddings().weight

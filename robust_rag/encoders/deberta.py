@@ -64,6 +64,12 @@ def speed_up(model: Any) -> None:
     encoder = model.deberta.encoder
     for layer in encoder.layer:
         layer.attention.self = RelativeAttention(layer.attention.self, encoder.get_rel_embedding())
+    encoder.layer[-1].attention.output.register_forward_pre_hook(_first_token)
+
+
+def _first_token(_: nn.Module, states: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """The classifier reads the first token alone, so the last layer need not finish the others."""
+    return tuple(own[:, :1] for own in states)
 
 
 def _by_distance(states: Tensor, table: Tensor) -> Tensor:  # (batch, heads, tokens, tokens)

@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import AutoModelForQuestionAnswering
 
 from robust_rag.check.evidence import Span, Vector
-from robust_rag.encoders.base import load_with_tokenizer
+from robust_rag.encoders.base import load_with_tokenizer, pack
 from robust_rag.errors import ModelError
 from robust_rag.forks import BriefLock
 from robust_rag.runtime import packed
@@ -37,7 +37,7 @@ class AnswerExtractor:
     ) -> None:
         auto = AutoModelForQuestionAnswering
         self._model, self._tokenizer = load_with_tokenizer(auto, name, revision, device, dtype)
-        packed.shrink(self._model)
+        pack(self._model)
         self._lock = BriefLock()  # the tokenizer and the model's kernels both keep shared state
         self.width: int = self._model.config.hidden_size
         self._lead, self._between, self._end = self._frame(name)

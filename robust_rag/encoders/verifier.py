@@ -22,12 +22,11 @@ from robust_rag.check.entailment import (
     VerifierConfig,
 )
 from robust_rag.encoders import deberta
-from robust_rag.encoders.base import CrossEncoder, Float32Linear
+from robust_rag.encoders.base import CrossEncoder, Float32Linear, pack
 from robust_rag.encoders.fingerprint import BUNDLED
 from robust_rag.encoders.guard import Guard
 from robust_rag.errors import AdapterError
 from robust_rag.forks import LongLock
-from robust_rag.runtime import packed
 
 _NLI_LABELS = ("entailment", "neutral", "contradiction")
 
@@ -35,7 +34,7 @@ _NLI_LABELS = ("entailment", "neutral", "contradiction")
 class Reranker:
     def __init__(self, config: VerifierConfig, device: torch.device, dtype: torch.dtype) -> None:
         self._encoder = CrossEncoder(config.reranker, config.reranker_revision, device, dtype)
-        packed.shrink(self._encoder.model)
+        pack(self._encoder.model)
 
     def __call__(self, question: str, texts: Sequence[str]) -> list[float]:
         return [logits[0] for logits in self._encoder.score([(question, text) for text in texts])]
