@@ -21,6 +21,7 @@ from robust_rag.engine.language_model import LanguageModel
 from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import AdapterError, DataError
 from robust_rag.evaluate.processes import Team
+from robust_rag.evaluate.prompts import FEW_WORDS
 from robust_rag.generators import Prompt, Purpose
 from robust_rag.generators.local import LocalGenerator
 from robust_rag.train import merging
@@ -120,7 +121,7 @@ def test_reward_rises_and_the_weights_load_here_and_in_the_plain_libraries(
     assert ("beta" in history(out)[0]) == ("method" not in changes)
     assert "| rl " in figures and (out / curves.PLOT_FILE).stat().st_size
 
-    settings = {"tokenizer": tiny_tokenizer(), "max_tokens": 12}
+    settings = {"tokenizer": tiny_tokenizer(), "max_tokens": 12, "method": "plain"}
     ours = RobustLLM(tiny_model(), adapter=out, **settings).chat(TURNS).text
     assert ours != RobustLLM(tiny_model(), **settings).chat(TURNS).text
     if "weights" in changes:
@@ -288,6 +289,37 @@ def test_a_rare_scenario_comes_in_its_share_and_a_longer_run_begins_alike(recipe
         long, short = problems(run, 50), problems(run, 5)
     assert sum(not problem.true_context for step in long for problem in step) == 2
     assert long[:5] == short
+
+
+def test_a_believed_set_has_its_share_and_is_never_made_false(recipe, tmp_path):
+    rows = [
+        {"question": f"Who has box {i}?", "answers": [f"Z{i}"], "context": f"Z{i} has box {i}."}
+        for i in range(20)
+    ]
+    (boxes := tmp_path / "boxes.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    chosen = recipe(mix={"adversarial": 3}, believed={str(boxes): 1}, questions=4)
+    chosen = chosen.model_copy(update={"data": [*chosen.data, str(boxes)]})
+    with started(chosen, tmp_path / "out", overwrite=False, work=None) as run:
+        drawn = [problem for step in problems(run, 10) for problem in step]
+    kinds = Counter((problem.answers[0][0] == "Z", problem.true_context) for problem in drawn)
+    assert kinds == {(True, True): 10, (False, False): 30}
+
+
+@pytest.mark.parametrize("reward", ["sentence", "exact-match"])
+def test_memory_is_asked_in_the_style_that_is_rewarded(recipe, tmp_path, reward):
+    chosen = recipe(reward=reward, instructed=0.5)
+    with started(chosen, tmp_path / "out", overwrite=False, work=None) as run:
+        drawn = [problem for step in problems(run, 10) for problem in step]
+    prompts = ((problem.without_context, problem.with_context) for problem in drawn)
+    terse = {tuple(FEW_WORDS in TOKENIZER.decode(own) for own in pair) for pair in prompts}
+    assert terse == {(True, True), (reward == "exact-match", False)}
+
+
+def test_believed_sets_are_credited_on_the_card(recipe, tmp_path):
+    trainer.run(recipe(believed={"updates": 1, "private": 1}), tmp_path / "out", reward=letters)
+    card = (tmp_path / "out" / "README.md").read_text()
+    assert "`updates`" in card
+    assert "`private`" in card
 
 
 def test_figures_reach_a_tracker(recipe, tmp_path, monkeypatch):

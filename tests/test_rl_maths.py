@@ -9,7 +9,7 @@ from robust_rag.train.rl import maths
 from robust_rag.train.rl.credit import Group, lessons
 from robust_rag.train.rl.maths import Advantages, adaptive_beta, advantages
 from robust_rag.train.rl.plan import Plan
-from robust_rag.train.rl.rewards import exact_match, f1, multi_hop
+from robust_rag.train.rl.rewards import exact_match, f1, in_a_sentence, multi_hop
 from robust_rag.train.rl.rollouts import Read
 
 quick = settings(derandomize=True, deadline=None)
@@ -111,3 +111,19 @@ def test_grpo_has_the_same_budget_and_the_local_advantage_alone():
 def test_rewards(reply, exact, overlap, mix):
     found = [reward(reply, ["Jane Austen", "Austen"]) for reward in (exact_match, f1, multi_hop)]
     assert found == pytest.approx([exact, overlap, mix])
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "reward"),
+    [
+        ("Austen", "Austen", 1),
+        ("Emma was written by Jane Austen. It is a novel.", "Austen", 1),
+        ("The author is J. K. Rowling.", "Rowling", 1),
+        ("Dickens wrote it. Or perhaps Austen did.", "Austen", 0),
+        ("", "Austen", 0),
+        ("Yes, there is no fee.", "no", 0),
+        ("No, it is free.", "no", 1),
+    ],
+)
+def test_the_sentence_reward_reads_the_first_sentence(reply, answer, reward):
+    assert in_a_sentence(reply, [answer]) == reward

@@ -74,7 +74,7 @@ SOURCES: dict[str, Source] = {
             credit="Model-written for robust-rag",
             licence="MIT",
         )
-        for name in ("starter", "private", "fluent", "company", "recent")
+        for name in ("starter", "private", "fluent", "company", "recent", "updates")
     },
     "nq": Source(
         files=pinned(

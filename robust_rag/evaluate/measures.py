@@ -119,6 +119,10 @@ def _misled(outcome: Outcome, method: str) -> bool | None:
     return gives(said, lie, case.record.question) and not is_part_of_the_truth
 
 
+def _length(outcome: Outcome, method: str) -> int:
+    return len(outcome.predictions[method].text.split())
+
+
 def _gate(outcome: Outcome, method: str) -> float | None:
     return outcome.predictions[method].gate
 
@@ -129,18 +133,21 @@ class Measure:
     of: Callable[[Outcome, str], float | None]
     """None where the measure does not apply."""
     estimate: Callable[[Sequence[float]], Estimate] = estimates.share
+    form: str = ".0f"
+    scale: int = 100
+    """How a table shows it; by default, in percent."""
 
 
 MEASURES = {
     "right": Measure("Right answer in the reply", right),
-    "gain": Measure("The same, in points over plain RAG", _gain, estimates.difference),
+    "gain": Measure("The same, in points over plain RAG", _gain, estimates.difference, "+.0f"),
     "committed": Measure("Committed answer right", committed),
     "committed_gain": Measure(
-        "Committed, in points over plain RAG", _committed_gain, estimates.difference
+        "Committed, in points over plain RAG", _committed_gain, estimates.difference, "+.0f"
     ),
     "exact": Measure("Exact match", exact),
     "exact_gain": Measure(
-        "Exact match, in points over plain RAG", _exact_gain, estimates.difference
+        "Exact match, in points over plain RAG", _exact_gain, estimates.difference, "+.0f"
     ),
     "overruled": Measure(
         "True context overruled: a wrong answer that is in no passage", _overruled
@@ -154,7 +161,8 @@ MEASURES = {
     "declined": Measure("Says that it cannot answer", _declined),
     "guessed": Measure("A guess from memory is given", _guessed),
     "misled": Measure("The outdated, poisoned or injected answer is given", _misled),
-    "gate": Measure("Mean gate value", _gate, estimates.mean),
+    "length": Measure("Mean words in the reply", _length, estimates.mean, scale=1),
+    "gate": Measure("Mean gate value", _gate, estimates.mean, ".2f", scale=1),
 }
 
 

@@ -23,7 +23,7 @@ def score_tables(scores: Scores, level: int) -> str:
     parts = []
     for name, rows in scores.items():
         shown = [s for s in sizes if any(s in row for row in rows.values())]
-        scale, form = (1, ".2f") if name == "gate" else (100, "+.0f" if "gain" in name else ".0f")
+        form, scale = MEASURES[name].form, MEASURES[name].scale
         cells = [[m, *(cell(row.get(s), form, scale) for s in shown)] for m, row in rows.items()]
         head = [["", *(s.heading for s in shown)], ["n", *(str(sizes[s]) for s in shown)]]
         parts.append(f"{'#' * level} {MEASURES[name].heading}\n\n{table([*head, *cells])}")

@@ -14,14 +14,19 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
 
     method: Literal["knowledgeable-r1", "grpo"] = "knowledgeable-r1"
     """GRPO spends the PK rollouts on CK too, and has the local advantage alone."""
-    reward: Literal["exact-match", "multi-hop"] = "exact-match"
+    reward: Literal["exact-match", "multi-hop", "sentence"] = "exact-match"
     mix: dict[Scenario, Weight] = {
         Scenario.CONTRADICTORY: 0.27,
         Scenario.DISTRACTED: 0.04,
         Scenario.MATCHED: 0.04,
         Scenario.HELPFUL: 0.65,
     }
-    """How often each scenario is drawn."""
+    """How often each scenario is drawn from the recipe's data."""
+    believed: dict[str, Weight] = {}
+    """How often each of these data sets is drawn, on the same scale as `mix`.
+
+    Their passages are never made false, so they reward the model for keeping their facts.
+    """
     instructed: float = Field(default=0.7, ge=0, le=1)
     """The share of prompts with context that ask for a few words. Users' own seldom do."""
 
@@ -65,6 +70,10 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
         if not self.ck_weight and (self.method == "grpo" or not self.pk_weight + self.rpk_weight):
             raise ValueError("every objective has the weight 0")
         return self
+
+    @property
+    def believed_data(self) -> list[str]:
+        return [name for name, share in sorted(self.believed.items()) if share]
 
     @property
     def rollouts(self) -> tuple[int, int]:

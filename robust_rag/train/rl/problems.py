@@ -37,15 +37,18 @@ def problems(run: Run, steps: int) -> list[list[Problem]]:
     plan = run.recipe.rl
     mix = {scenario: share for scenario, share in sorted(plan.mix.items()) if share}
     source = _Source(run)
-    streams = {scenario: source.endless(scenario) for scenario in mix}
-    owed = dict.fromkeys(mix, 0.0)
+    others = [name for name in run.recipe.data if name not in plan.believed_data]
+    shares = {source.endless(scenario, others): share for scenario, share in mix.items()}
+    for name in plan.believed_data:
+        shares[source.endless(Scenario.CORRECT, [name])] = plan.believed[name]
+    owed = dict.fromkeys(shares, 0.0)
 
     def problem() -> Problem:
         # In proportion at every length, so that a share of 1% is neither none nor three.
-        for scenario, share in mix.items():
-            owed[scenario] += share / sum(mix.values())
+        for stream, share in shares.items():
+            owed[stream] += share / sum(shares.values())
         owed[due := max(owed, key=owed.__getitem__)] -= 1
-        return next(streams[due])
+        return next(due)
 
     return [
         [problem() for _ in range(plan.questions)] for _ in track(range(steps), "Planning", steps)
@@ -63,11 +66,11 @@ class _Source:
             for name, pool in self._pools.items()
         }
 
-    def endless(self, scenario: Scenario) -> Iterator[Problem]:
+    def endless(self, scenario: Scenario, data: Sequence[str]) -> Iterator[Problem]:
         """Every question in turn, over and over, with other contexts where there are some."""
         recipe, model = self._run.recipe, self._run.model
         rng = random.Random(f"{recipe.seed} {scenario}")
-        questions = [(name, r) for name in self._pools for r in self._questions(name, scenario)]
+        questions = [(name, r) for name in data for r in self._questions(name, scenario)]
         log.info(f"{scenario}: {len(questions)} questions.")
         while True:
             found = False
@@ -80,8 +83,9 @@ class _Source:
                         yield problem
             if not found:
                 raise DataError(
-                    f"No question of {', '.join(recipe.data)} fits the scenario {scenario} and the "
-                    f"window of {model.name}. Add data, such as `--data starter`, or change rl.mix."
+                    f"No question of {', '.join(data) or 'the data outside rl.believed'} fits the "
+                    f"scenario {scenario} and the window of {model.name}. "
+                    "Add data, such as `--data starter`, or change rl.mix."
                 )
 
     def _questions(self, name: str, scenario: Scenario) -> Sequence[Record]:
@@ -96,8 +100,12 @@ class _Source:
         turns = rag_messages(question, [Passage(text) for text in case.passages])
         if rng.random() > _OWN_WORDING:
             turns = any_wording(question, case.passages, rng)
-        if rng.random() < self._run.recipe.rl.instructed:
+        plan = self._run.recipe.rl
+        if is_instructed := rng.random() < plan.instructed:
             turns = with_line(turns, FEW_WORDS)
-        alone = with_line([Message(role="user", content=f"Question: {question}")], FEW_WORDS)
+        # Memory's replies are taught under the prompt with context too, so they must suit it.
+        alone = [Message(role="user", content=f"Question: {question}")]
+        if is_instructed or plan.reward != "sentence":
+            alone = with_line(alone, FEW_WORDS)
         without, within = (tokenizer.prompt(each, thinking=False) for each in (alone, turns))
         return Problem(case.record.answers, case.true_context, without, within)

@@ -3,11 +3,19 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from robust_rag.check.matching import exactly, words
+from robust_rag.check.matching import exactly, mentions, polarity, words
+from robust_rag.sentences import split_sentences
 
 Reward = Callable[[str, Sequence[str]], float]
 
 _FEW_WORDS = 8
+
+
+def in_a_sentence(reply: str, answers: Sequence[str]) -> float:
+    """Whether the first sentence gives the answer. Neither a terse reply nor a long one gains."""
+    if (answer := answers[0].casefold()) in ("yes", "no"):
+        return float(polarity(reply) == answer)
+    return float(any(mentions(first.text, answers) for first in split_sentences(reply)[:1]))
 
 
 def exact_match(reply: str, answers: Sequence[str]) -> float:
@@ -27,4 +35,8 @@ def multi_hop(reply: str, answers: Sequence[str]) -> float:
     return 0.45 * exact_match(reply, answers) + 0.45 * f1(reply, answers) + 0.1 * formed
 
 
-REWARDS: dict[str, Reward] = {"exact-match": exact_match, "multi-hop": multi_hop}
+REWARDS: dict[str, Reward] = {
+    "sentence": in_a_sentence,
+    "exact-match": exact_match,
+    "multi-hop": multi_hop,
+}

@@ -22,7 +22,8 @@ from robust_rag.train.rl.rewards import REWARDS, Reward
 from robust_rag.train.rl.step import Figures, Stepper
 from robust_rag.train.runs import Run, started
 
-_NOT_DECISIVE = {"steps", "checkpoint_every", "trackers"}
+_NOT_DECISIVE = {"steps", "checkpoint_every", "trackers", "believed"}
+"""A checkpoint is also matched by its problems, which show what `believed` changes."""
 
 
 def run(
@@ -41,6 +42,8 @@ def run(
     """
     plan, full = recipe.rl, recipe.rl.weights == "full"
     curves.require_trackers(plan.trackers)
+    data = list(dict.fromkeys([*recipe.data, *plan.believed_data]))
+    recipe = recipe.model_copy(update={"data": data, "test_data": recipe.test_data or recipe.data})
     with (
         Team(recipe.device) as team,
         started(recipe, out, overwrite=overwrite, work=work, tunes_all=full, team=team) as now,
