@@ -2,7 +2,7 @@
 
     python benchmarks/audit.py planted OUT [--split validation]
     python benchmarks/audit.py editions OUT
-    python benchmarks/audit.py speed OUT [--paragraphs 8000]
+    python benchmarks/audit.py speed OUT [--paragraphs 8700]
 
 `editions` writes its top findings to a file, for someone to label.
 """
@@ -66,8 +66,11 @@ def editions(out: Path) -> None:
 
 
 @app.command()
-def speed(out: Path, paragraphs: int = 8000) -> None:
-    """On Wikipedia paragraphs, at a tenth of the size and then at the whole. OUT must be new."""
+def speed(out: Path, paragraphs: int = 8700) -> None:
+    """On Wikipedia paragraphs, at a tenth of the size and then at the whole. OUT must be new.
+
+    The default number of paragraphs makes just over 10,000 passages.
+    """
     records = (record for name in ("popqa", "nq", "hotpotqa", "musique") for record in load(name))
     texts = sorted({t for own in records for t in (own.context, *own.retrieved)}, key=digest)
     if len(texts) < paragraphs:
