@@ -484,3 +484,68 @@ def test_cuts_take_out_their_own_lines_and_nothing_of_the_template(drawn, show):
     assert last["content"].startswith("Context:") and last["content"].endswith("Question: Why?")
     for n, (lines, is_cut) in enumerate(drawn):
         assert last["content"].count(f"<{n}") == (0 if is_cut else len(lines))
+
+
+@pytest.fixture
+def misses_rewordings(monkeypatch):
+    """The comparison finds only rivals that are worded alike, and the second test the others."""
+
+    def literal(verifier, question, one, other):
+        are_alike = one.split()[1:] == other.split()[1:] and one != other
+        return 9.0 if are_alike else -2.0
+
+    monkeypatch.setattr("robust_rag.check.disputes.compare", literal)
+
+
+def of_year(year, text):
+    return Passage(text, f"{year}.md", f"{year}-01-01")
+
+
+def test_a_passage_that_only_seems_to_answer_outdates_none(
+    scripted_llm, misses_rewordings, monkeypatch
+):
+    passages = [
+        of_year(2021, ONHAVA),
+        of_year(2024, "The capital of Zembla is Kobalt."),
+        # The extractor takes its answer from this one too, which the verifier does not support.
+        of_year(2026, "Onhava is the capital of Zembla's invented twin."),
+    ]
+    entail = ScriptedVerifier._entail
+
+    def doubting(self, premise, hypothesis):
+        return entail(self, premise, "invented" if "twin" in premise else hypothesis)
+
+    monkeypatch.setattr(ScriptedVerifier, "_entail", doubting)
+    answer = scripted_llm().answer(UNKNOWN, passages)
+    assert [own.source for own in answer.passages if own.stance == "outdated"] == ["2021.md"]
+
+
+def test_a_winner_that_ranks_low_still_meets_the_second_test(
+    scripted_llm, misses_rewordings, monkeypatch
+):
+    def relevance(self, question, texts):
+        return [2.5 if "Kobalt" in text else 8.0 for text in texts]
+
+    monkeypatch.setattr(ScriptedVerifier, "relevance", relevance)
+    reworded = of_year(2022, "The capital of Zembla is Onhava.")
+    answer = scripted_llm().answer(UNKNOWN, [OLD, reworded, NEW])
+    assert answer.short_answer == "Kobalt" and not answer.passages[1].used
+
+
+def test_a_value_that_came_back_in_other_words_is_not_called_outdated(
+    scripted_llm, misses_rewordings
+):
+    latest = of_year(2026, "The capital of Zembla is Onhava.")
+    answer = scripted_llm().answer(UNKNOWN, [OLD, of_year(2024, KOBALT), latest])
+    assert answer.text == (
+        'It is Onhava.\n\nNote: an older or less trusted document disagrees: "Kobalt" (2024.md).'
+    )
+
+
+def test_dates_settle_rival_answers_in_any_order(scripted_llm, monkeypatch):
+    monkeypatch.setattr("robust_rag.check.disputes.compare", lambda *_: -2.0)
+    passages = list(map(of_year, (2020, 2022, 2024, 2026), [ONHAVA, KOBALT] * 2))
+    llm = scripted_llm()
+    for order in itertools.permutations(passages):
+        answer = llm.answer(UNKNOWN, order)
+        assert (answer.verdict, answer.short_answer) == ("accepted", "Kobalt")

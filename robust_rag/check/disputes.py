@@ -76,19 +76,21 @@ class Disputes:
         """The pairs whose short answers cannot both hold, which `among` may have missed.
 
         `givers` are the passages that give each answer, the best first. There must be just two
-        answers, and the passage of each must support it and not the other. With more, the question
-        mostly has several right ones.
+        answers, since with more the question mostly has several right ones. A passage counts only
+        if it supports its own answer and not the other, and the best of each must do so.
         """
         if len(givers) != 2 or self._threshold == math.inf:
             return []
-        said = {answer: self._said(passages[0])[0] for answer, passages in givers.items()}
-        if self._logit(*sorted(said.values())) < _SURELY_COMPATIBLE:
+        best = {answer: passages[0] for answer, passages in givers.items()}
+        if self._logit(*sorted(self._said(at)[0] for at in best.values())) < _SURELY_COMPATIBLE:
             return []
-        for (own, statement), answer in product(said.items(), said):
-            entailment = self._grounding.entail(statement, f"{self._grounding.question} {answer}")
-            if (entailment.support > 0) != (answer == own):
-                return []
-        first, second = givers.values()
+
+        def takes_its_side(passage: int, own: str) -> bool:
+            return all(self._supports(passage, answer) == (answer == own) for answer in givers)
+
+        if not all(takes_its_side(passage, answer) for answer, passage in best.items()):
+            return []
+        first, second = ([at for at in givers[own] if takes_its_side(at, own)] for own in givers)
         return list(product(first, second))
 
     def settled(self, rivals: Sequence[tuple[int, int]]) -> dict[int, int]:
@@ -96,8 +98,9 @@ class Disputes:
 
         A rival that loses in its turn settles nothing, since the first value may have come back.
         """
-        winners = dict(filter(None, map(self._by_trust, rivals)))
-        return {loser: winner for loser, winner in winners.items() if winner not in winners}
+        defeats = list(filter(None, map(self._by_trust, rivals)))
+        losers = {loser for loser, _ in defeats}
+        return {loser: winner for loser, winner in defeats if winner not in losers}
 
     def are_rivals(self, one: int, other: int, comparisons: int = 1) -> bool:
         """Each of so many `comparisons` is a chance of a false alarm, and raises the threshold."""
@@ -189,6 +192,10 @@ class Disputes:
     def _answers(self, statement: str) -> float:
         """The logit that it answers the question."""
         return self._grounding.entail(statement, self._grounding.question).answers
+
+    def _supports(self, passage: int, answer: str) -> bool:
+        hypothesis = f"{self._grounding.question} {answer}"
+        return self._grounding.entail(self._said(passage)[0], hypothesis).support > 0
 
     def _compare(self, one: str, other: str) -> float:
         return compare(self._grounding.verifier, self._grounding.question, one, other)

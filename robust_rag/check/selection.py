@@ -124,9 +124,12 @@ class _Selector:
         if asks_about_the_present(self._question) and not wants_everything:
             rivals += self._changed_entries(usable)
         if self._judge and not (rivals or wants_everything):
-            rivals = self._with_rival_answers(usable, self._judge)
-            outdated |= self._disputes.settled(rivals)
-            usable -= outdated.keys()
+            to_read = self._relevant(usable) | set(outdated.values())
+            rivals = self._with_rival_answers(to_read, self._judge)
+            settled = self._disputes.settled(rivals)
+            usable -= settled.keys()
+            # Where a winner has lost in its turn, its loser's value may have come back.
+            outdated = {at: winner for at, winner in outdated.items() if winner in usable} | settled
             rivals = [pair for pair in rivals if usable.issuperset(pair)]
         weaker = set() if adds_up else self._weaker(rivals)
         if bait:
@@ -162,8 +165,8 @@ class _Selector:
         read = tuple(sorted(at for at in kept if at < self._parsed.shown))
         return Selection(self._grounding.over(texts), read, frozenset(range(len(texts))) - kept)
 
-    def _with_rival_answers(self, usable: Set[int], judge: Judge) -> list[tuple[int, int]]:
-        relevant = sorted(self._relevant(usable) & self._grounding.ranking.best_windows.keys())
+    def _with_rival_answers(self, to_read: Set[int], judge: Judge) -> list[tuple[int, int]]:
+        relevant = sorted(to_read & self._grounding.ranking.best_windows.keys())
         if len(relevant) < 2:
             return []
         likely = judge.likely_answers(self._question, [self._texts[at] for at in relevant])
