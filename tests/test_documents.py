@@ -111,5 +111,10 @@ def test_units_are_ordered_slices_of_a_bounded_size(passage):
 
 
 def test_a_mark_that_closes_an_emphasis_is_no_sentence():
-    units = Documents(["Plans\n\n**_NOTE: 120 days must pass before a rating._**\n\n:-)"]).units
+    units = Documents(["Plans\n\n**_NOTE: 120 days must pass before a rating._**"]).units
     assert len(units) == 2 and "120 days" in units[1].text
+
+
+def test_a_line_of_symbols_alone_is_evidence():
+    units = Documents(["Operators:\n- `&&`\n- `*`\n\nThe currency is:\n- €"]).units
+    assert [unit.text for unit in units] == ["Operators:", "&&", "*", "The currency is:", "€"]
