@@ -64,7 +64,8 @@ def first_template(question: str) -> BasePromptTemplate | None:
     """The template that a refining synthesizer has for its first chunk."""
     synthesis = _synthesis_of(question)
     if synthesis and isinstance(synthesis.synthesizer, Refine):
-        return synthesis.synthesizer.get_prompts().get("text_qa_template")
+        # The public `get_prompts` makes a deep copy, which fails on many an output parser.
+        return synthesis.synthesizer._get_prompts().get("text_qa_template")
     return None
 
 
