@@ -12,7 +12,7 @@ _FEW_WORDS = 8
 
 
 def in_a_sentence(reply: str, answers: Sequence[str]) -> float:
-    """Whether the first sentence gives the answer. Neither a terse reply nor a long one gains."""
+    """Whether the first sentence mentions the answer, so that a terse reply gains nothing."""
     if (answer := answers[0].casefold()) in ("yes", "no"):
         return float(polarity(reply) == answer)
     return float(any(mentions(first.text, answers) for first in split_sentences(reply)[:1]))
