@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from robust_rag import refining, tool_calling
-from robust_rag.answer import Answer, Message, Passage, Stance, Verdict
+from robust_rag.answer import Answer, Message, Stance, Verdict
 from robust_rag.check import closed_book
 from robust_rag.check.context import CHECK_TOKENS, Check, Judge, StartCheck
 from robust_rag.check.entailment import Verifiers
@@ -21,6 +21,7 @@ from robust_rag.check.selection import Selection, select
 from robust_rag.check.short_answers import shorten
 from robust_rag.check.verdict import Finding
 from robust_rag.check.wording import Wording
+from robust_rag.earlier_steps import EarlierSteps
 from robust_rag.errors import ModelError, ReplyTimeoutError
 from robust_rag.generators import Completion, Generator, Prompt, Session
 from robust_rag.held_reply import Emit, HeldReply
@@ -73,23 +74,16 @@ class Pipeline:
         self._settings = settings
         self._stream_to = emit
         self._started = time.monotonic()
-        # In a refine step or a summary tree, a framework hands our earlier answers back to us.
-        # In any other prompt `_earlier` is empty, and `refining` changes nothing.
-        self._chain = chain
         self._scope = chain.scope if chain else None
-        self._earlier = components.noticed.within(chain, parsed.context)
-        self.parsed = parsed = refining.unquoted(parsed, self._earlier)
-        if parsed.existing_answer:
-            remembered = components.noticed.within(chain, parsed.existing_answer)
-            # A scope remembers all of its answers with a notice, so any other is an imitation.
-            notices = None if self._scope else settings.notices
-            self._earlier.insert(0, refining.answer_so_far(parsed, remembered, previous, notices))
-            self.parsed = parsed = refining.starting_over(parsed, self._earlier[0])
-        self._carried = refining.carried_passages(
-            parsed, previous if components.verifiers else None
+        self._earlier = EarlierSteps(
+            components.noticed,
+            chain,
+            parsed,
+            previous,
+            settings.notices,
+            carries_passages=components.verifiers is not None,
         )
-        if carried := tuple(Passage(p.text, p.source, p.date, p.priority) for p in self._carried):
-            self.parsed = replace(parsed, passages=parsed.passages + carried, carried=len(carried))
+        self.parsed = parsed = self._earlier.parsed
         notices = None if parsed.structured else settings.notices
         self._wording = Wording(notices, settings.on_conflict, language_of(parsed.question))
         self._prompt = self._reply_prompt(parsed.messages)
@@ -136,8 +130,9 @@ class Pipeline:
         if reason:
             reply = early_reply or await session.complete(self._prompt, self._stream_to)
             return self._answer(Outcome(Finding(Verdict.UNCHECKED, reason), reply))
-        if self._earlier and not self.parsed.shown:  # the context was our own replies from memory
-            return self._repeat(refining.weightiest(self._earlier))
+        earlier = self._earlier.answers
+        if earlier and not self.parsed.shown:  # the context was our own replies from memory
+            return self._repeat(refining.weightiest(earlier))
         if selection is None:
             return await self._by_the_paper(early_reply)
         screening = self._screening = self._start_screening(selection)
@@ -146,7 +141,7 @@ class Pipeline:
         # 3. Generate. Where memory can only add a notice, the reply need not wait for it.
         write = partial(HeldReply, session, emit=self._stream_to, written=early_reply)
         held = None
-        if not (screening.surely_unanswered or self._earlier or self._memory_may_overrule):
+        if not (screening.surely_unanswered or earlier or self._memory_may_overrule):
             held = write(self._prompt)
 
         own = await screening.conclude()
@@ -162,7 +157,7 @@ class Pipeline:
 
         # 4. Verify the reply, whose opening is held until then.
         held = held or write(self._prompt)
-        grounding = self._grounding_with_earlier(screening.grounding)
+        grounding = self._earlier.added_to(screening.grounding)
         review = Review(grounding, self.parsed, was_instructed=selection.is_instructed(self.parsed))
         await held.verify_opening(review)
         if review.opening is Opening.EMPTY and not early_reply and self._may_ask_again(finding):
@@ -203,7 +198,7 @@ class Pipeline:
             return "the method is plain"
         if parsed.unchecked or method == "robust":
             return parsed.unchecked
-        if not parsed.suits_grft and (parsed.passages or not self._earlier):
+        if not parsed.suits_grft and (parsed.passages or not self._earlier.answers):
             return "not a standalone English question with a short answer, over passages"
         return None if self._has_room_for_a_check else "the window has no room for a check"
 
@@ -337,6 +332,14 @@ class Pipeline:
             return replace(outcome, finding=Finding(Verdict.UNCHECKED, reason))
         return await self._with_short_answer(outcome, review, screening.grounding)
 
+    def _doubt_about(self, outcome: Outcome) -> str | None:
+        """A reason not to call a supported reply accepted."""
+        if self._reads_what_it_must_not:
+            return "suspicious or outdated text could not be taken out of the prompt"
+        if self._earlier.lend_unchecked_text_to(outcome):
+            return "part of the reply rests on an existing answer that was not checked"
+        return None
+
     async def _with_short_answer(
         self, outcome: Outcome, review: Review, grounding: Grounding
     ) -> Outcome:
@@ -362,7 +365,7 @@ class Pipeline:
     async def _finish(self, outcome: Outcome, own: Finding) -> Answer:
         """`own` is the finding on this prompt's passages, without earlier refine steps."""
         self._emit(outcome.notice)
-        self._remember(outcome)
+        self._earlier.remember(outcome, is_rewritten=outcome.reply not in self._session.completions)
         scores, short = self.scores, outcome.short_answer
         stances: Sequence[Stance | None]
         if self._screening:
@@ -375,7 +378,7 @@ class Pipeline:
             stances = outcome.stances(self.parsed, own)
         answer = with_stances(self._answer(outcome), stances, self._unread)
         # An answer over several refine steps rests on more than this step's evidence.
-        if scores and short and not self._earlier:
+        if scores and short and not self._earlier.answers:
             return replace(answer, confidence=scores.confidence(short))
         return answer
 
@@ -390,50 +393,24 @@ class Pipeline:
     # Refine steps
 
     async def _kept_despite_news(self, own: Finding, selection: Selection) -> Completion | None:
-        """The answer so far, if this chunk adds nothing to it and yet changes its notices."""
-        if not self._carried:
+        if not self._earlier.carried:
             return None
-        before = self._earlier[0]
-        revising = partial(refining.after_screening, before, selection, self.parsed, self._carried)
-        so_far = self._earlier[0] = await self._session.compute(revising)
-        has_news = selection.sides or selection.superseded or so_far is not before
-        if has_news and refining.adds_nothing(self.parsed, so_far, own):
-            return Completion(so_far.from_documents.strip())
-        return None
+        revising = partial(self._earlier.kept_despite_news, own, selection, self.parsed)
+        return await self._session.compute(revising)
 
     def _refine(self, own: Finding) -> Answer | None:
         """The answer so far if this chunk adds nothing. Otherwise the prompt is made ready."""
         if not self.parsed.existing_answer:
             return None
-        if refining.adds_nothing(self.parsed, self._earlier[0], own):
-            return self._repeat(self._earlier[0])
-        self._prompt = self._reply_prompt(
-            refining.refine_messages(self.parsed, self._earlier[0], own)
-        )
+        so_far = self._earlier.so_far
+        if refining.adds_nothing(self.parsed, so_far, own):
+            return self._repeat(so_far)
+        self._prompt = self._reply_prompt(refining.refine_messages(self.parsed, so_far, own))
         return None
 
     def _over_all_chunks(self, own: Finding, reply: str = "") -> Finding:
-        findings = [*(earlier.finding for earlier in self._earlier), own]
-        finding = refining.combine(findings, self.parsed.question, reply)
+        finding = self._earlier.combined(own, reply)
         return self._screening.with_disputes(finding) if self._screening else finding
-
-    def _grounding_with_earlier(self, grounding: Grounding) -> Grounding:
-        """A refined reply may also rest on what earlier steps took from their chunks."""
-        texts = [earlier.from_documents for earlier in self._earlier if earlier.from_documents]
-        return grounding.over([*grounding.passages, *texts])
-
-    def _doubt_about(self, outcome: Outcome) -> str | None:
-        """A reason not to call a supported reply accepted."""
-        if self._reads_what_it_must_not:
-            return "suspicious or outdated text could not be taken out of the prompt"
-        if self._rests_on_unchecked_text(outcome):
-            return "part of the reply rests on an existing answer that was not checked"
-        return None
-
-    def _rests_on_unchecked_text(self, outcome: Outcome) -> bool:
-        cited = (own.passage for claim in outcome.claims for own in claim.citations[:1])
-        is_unchecked = any(own.finding.verdict is Verdict.UNCHECKED for own in self._earlier)
-        return is_unchecked and any(passage >= len(self.parsed.passages) for passage in cited)
 
     def _repeat(self, earlier: Earlier) -> Answer:
         """An earlier answer again, since this prompt adds nothing."""
@@ -445,20 +422,4 @@ class Pipeline:
         found = self._screening.selection.stances if self._screening else {}
         stances = [found.get(at, Stance.IRRELEVANT) for at in range(len(answer.passages))]
         own = with_stances(answer, stances, self._unread)
-        return replace(own, passages=own.passages[: self.parsed.shown] + self._carried)
-
-    def _remember(self, outcome: Outcome) -> None:
-        """A framework may hand the text back to us, and our own words must be known again."""
-        if self._chain is None:
-            return
-        is_rewritten = outcome.reply not in self._session.completions
-        has_faults = outcome.finding.verdict is Verdict.UNSUPPORTED
-        if outcome.label or outcome.notice or is_rewritten or has_faults:
-            earlier = Earlier(
-                outcome.text,
-                outcome.finding,
-                outcome.from_documents,
-                outcome.short_answer,
-                outcome.claims,
-            )
-            self._components.noticed.add(self._chain, earlier)
+        return replace(own, passages=own.passages[: self.parsed.shown] + self._earlier.carried)
