@@ -52,17 +52,15 @@ class EarlierSteps:
         """The existing answer of a refine step."""
         return self.answers[0]
 
-    def kept_despite_news(
-        self, own: Finding, selection: Selection, parsed: ParsedPrompt
-    ) -> Completion | None:
+    def kept_despite_news(self, own: Finding, selection: Selection) -> Completion | None:
         """The answer so far, if this chunk adds nothing to it and yet changes its notices.
 
         It revises `so_far` by what screening has found, which may run the verifier.
         """
         before = self.so_far
-        self.answers[0] = refining.after_screening(before, selection, parsed, self.carried)
+        self.answers[0] = refining.after_screening(before, selection, self.parsed, self.carried)
         has_news = selection.sides or selection.superseded or self.so_far is not before
-        if has_news and refining.adds_nothing(parsed, self.so_far, own):
+        if has_news and refining.adds_nothing(self.parsed, self.so_far, own):
             return Completion(self.so_far.from_documents.strip())
         return None
 

@@ -395,8 +395,7 @@ class Pipeline:
     async def _kept_despite_news(self, own: Finding, selection: Selection) -> Completion | None:
         if not self._earlier.carried:
             return None
-        revising = partial(self._earlier.kept_despite_news, own, selection, self.parsed)
-        return await self._session.compute(revising)
+        return await self._session.compute(partial(self._earlier.kept_despite_news, own, selection))
 
     def _refine(self, own: Finding) -> Answer | None:
         """The answer so far if this chunk adds nothing. Otherwise the prompt is made ready."""

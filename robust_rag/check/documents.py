@@ -149,7 +149,8 @@ class Documents:
             if line.kind in ("prose", "heading"):
                 lead_in = ()
             above = title if line.kind == "heading" else title + heading + lead_in
-            units = [Unit(passage, *piece, above) for piece in _pieces(line, language) if piece[2]]
+            pieces = (Unit(passage, *piece, above) for piece in _pieces(line, language))
+            units = [unit for unit in pieces if unit.text]
             # A sentence may end before the mark that closes its emphasis. A line of symbols stays.
             units = [unit for unit in units if any(map(str.isalnum, unit.text))] or units
             if not units:
