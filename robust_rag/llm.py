@@ -86,7 +86,8 @@ class RobustLLM:
         retriever_tools: The names of an agent's tools whose results are checked as context.
         on_verdict: Is given every `Answer`, on its caller's thread. Its errors are only logged.
         device: "auto", "cpu", "cuda", "mps" and so on.
-        dtype: "auto" is bfloat16 where the hardware has it, else float32.
+        dtype: "auto" is bfloat16 where the hardware has it, else float32. "int8" is faster on an
+            x86 CPU, and changes some replies.
         tokenizer: A Hub id, folder or loaded tokenizer, if not the model's own.
         reader: A folder with a copy of the judge's reader, in place of its download.
         verifier: A folder that `python -m robust_rag.train verifier` wrote, in place of ours.

@@ -42,15 +42,21 @@ class LanguageModel:
         chat_template_kwargs: Mapping[str, Any] | None = None,
         *,
         frozen: bool = False,
+        int8: bool = False,
         fixed_date: bool = False,
         revision: str | None = None,
     ) -> None:
-        """With `frozen`, nobody will change the weights, so they may be copied to a faster form."""
+        """With `frozen`, nobody will change the weights, so they may be copied to a faster form.
+
+        With `int8`, that form is rounded, here and in `shrink`.
+        """
         self.model = model
         self.name: str = model.name_or_path or type(model).__name__
         self.revision = revision
         """Its commit on the Hub. None for a folder, or a model that the caller loaded."""
-        self._packs = packed.pack(model) if frozen else {}
+        self._int8 = int8
+        self.precision = "int8" if int8 else str(model.dtype)
+        self._packs = packed.pack(model, int8=int8) if frozen else {}
         self.network = Network(model, self._packs)
         self.tokenizer = ChatTokenizer(tokenizer, chat_template_kwargs, fixed_date=fixed_date)
         self.loop = Loop(self.network)
@@ -83,7 +89,7 @@ class LanguageModel:
         """
         self.model = self.network.module
         gc.collect()  # a model that was tuned from holds the weights too, and has cycles
-        packed.shrink(self.model)
+        packed.shrink(self.model, int8=self._int8)
 
     def require_room(self, prompt: Sequence[int]) -> None:
         if len(prompt) >= self.window:

@@ -16,6 +16,7 @@ from transformers import (
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.errors import InputError
 from robust_rag.revisions import loaded_commit
+from robust_rag.runtime import int8
 from robust_rag.runtime.pretrained import from_pretrained, pick_device, pick_dtype
 
 
@@ -40,6 +41,8 @@ def load_model(
     options |= model_kwargs or {}
     if isinstance(model, str | os.PathLike):
         target = pick_device(device)
+        if dtype == "int8" and not (target.type == "cpu" and int8.is_available()):
+            raise InputError("dtype='int8' needs an x86 CPU as the device. Use dtype='auto'.")
         placement = {"device_map": target, "dtype": pick_dtype(dtype, target)}
         loaded = from_pretrained(AutoModelForCausalLM, model, placement | options)
         commit = loaded_commit(model, options["revision"], options.get("cache_dir"))
@@ -67,6 +70,7 @@ def load_model(
         tokenizer,
         chat_template_kwargs,
         frozen=frozen,
+        int8=dtype == "int8" and loaded is not model,
         fixed_date=fixed_date,
         revision=commit,
     )

@@ -47,7 +47,7 @@ def evaluate(
     adapter: Annotated[str, Option(help="Weights for the Grft methods and robust.")] = "auto",
     revision: Annotated[str | None, Option(help="The model's branch, tag or commit.")] = None,
     device: Annotated[str, Option(help="auto, cpu, cuda and so on.")] = "auto",
-    dtype: Annotated[str, Option(help="auto, float32, bfloat16 or float16.")] = "auto",
+    dtype: Annotated[str, Option(help="auto, float32, bfloat16, float16 or int8.")] = "auto",
     embedder: Annotated[
         str, Option(help="Finds wrong answers, and measures closeness.")
     ] = DEFAULT_EMBEDDER,

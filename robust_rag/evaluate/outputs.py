@@ -50,7 +50,7 @@ def write(
         "by_false_passages": measures.by_false_passages(outcomes),
     }
     bench = methods[0].bench
-    dtype = str(bench.dtype).removeprefix("torch.")
+    dtype = "int8" if plan.dtype == "int8" else str(bench.dtype).removeprefix("torch.")
     where = "on a server" if plan.on_server else f"in {dtype}"
     commit = None if plan.on_server else loaded_commit(plan.model, plan.revision)
     results = {

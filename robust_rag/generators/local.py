@@ -106,8 +106,7 @@ class LocalGenerator(Generator):
     @cached_property
     def _identity(self) -> dict[str, Any]:
         """The fingerprint needs the plain weights, which `LanguageModel.shrink` frees."""
-        weights = self.model.model
-        return {"weights": asdict(Fingerprint.of(weights)), "dtype": str(weights.dtype)}
+        return {"weights": asdict(Fingerprint.of(self.model.model)), "dtype": self.model.precision}
 
 
 class LocalSession(Session):

@@ -26,13 +26,16 @@ def pick_device(device: str | torch.device) -> torch.device:
 
 
 def pick_dtype(dtype: str | torch.dtype, device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware has it, else float32: some models overflow in float16."""
+    """bfloat16 where the hardware has it, else float32: some models overflow in float16.
+
+    "int8" is for the language model's products alone, so for everything else it means "auto".
+    """
     if isinstance(dtype, torch.dtype):
         return dtype
     if dtype in _DTYPES:
         return _DTYPES[dtype]
-    if dtype != "auto":
-        raise InputError(f"dtype is {dtype!r}; use 'auto' or one of {', '.join(_DTYPES)}.")
+    if dtype not in ("auto", "int8"):
+        raise InputError(f"dtype is {dtype!r}; use 'auto' or one of {', '.join(_DTYPES)}, int8.")
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     elif device.type == "mps":

@@ -1,0 +1,93 @@
+"""dtype="int8": near the float model, the same in any batch, and fit to train through."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tiny import tiny_model, tiny_tokenizer
+
+from robust_rag import RobustLLM
+from robust_rag.engine.cache import KVCache
+from robust_rag.engine.load import load_model
+from robust_rag.engine.network import Segment
+from robust_rag.errors import InputError
+from robust_rag.generators.local import LocalGenerator
+from robust_rag.runtime import int8
+from robust_rag.runtime.int8 import Int8Matrix
+
+pytestmark = pytest.mark.skipif(not int8.is_available(), reason="needs an x86 CPU")
+
+
+def error(found, wanted):
+    return float((found - wanted).norm() / wanted.norm())
+
+
+def saved(folder, family="llama"):
+    shape = {"hidden_size": 128, "head_dim": 64, "intermediate_size": 160}
+    model = tiny_model(family, **shape)
+    for weight in model.parameters():  # wide random layers would magnify any error
+        weight.data.normal_(0 if weight.ndim == 2 else 1, 0.05)
+    model.save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return folder
+
+
+@given(st.integers(0, 99), st.sampled_from([128, 160, 255, 960]), st.integers(1, 20))
+@settings(max_examples=25, deadline=None, derandomize=True)
+def test_a_product_is_near_the_exact_one_and_the_same_in_any_batch(seed, width, tokens):
+    torch.manual_seed(seed)
+    weight, inputs = torch.randn(130, width), torch.randn(tokens, width)
+    inputs[0] *= 1000  # as a model's first token is
+    matrix = Int8Matrix(weight)
+    together = matrix.linear(inputs)
+
+    for row, own in zip(inputs, together, strict=True):
+        assert error(own, weight @ row) < 0.03
+        assert error(matrix.linear(row[None])[0], own) < 0.002
+    assert error(matrix.to_dense(), weight) < 0.03
+
+
+def test_one_large_channel_does_not_round_the_others_away():
+    torch.manual_seed(0)
+    weight, inputs = torch.randn(128, 1024), torch.randn(4, 1024)
+    weight[:, 7], inputs[:, 7] = 0, 100
+    assert error(Int8Matrix(weight).linear(inputs), inputs @ weight.T) < 0.1  # unturned, 0.23
+
+
+def test_the_largest_values_do_not_overflow_and_zeros_stay_zeros():
+    weight = torch.ones(128, 255)  # of an odd width, so it is not turned
+    inputs = torch.stack([torch.ones(255), torch.zeros(255)])
+    torch.testing.assert_close(Int8Matrix(weight).linear(inputs), inputs @ weight.T)
+
+
+def test_a_gradient_is_near_the_exact_one():
+    torch.manual_seed(0)
+    weight, wanted = torch.randn(192, 128), torch.randn(5, 192)
+    inputs = torch.randn(5, 128, requires_grad=True)
+    (Int8Matrix(weight).linear(inputs) * wanted).sum().backward()
+    assert error(inputs.grad, wanted @ weight) < 0.04
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2"])  # the second has biases
+@pytest.mark.parametrize("shrunk", [False, True])
+def test_a_model_is_rounded_and_keeps_its_fingerprint(family, shrunk, tmp_path):
+    folder = saved(tmp_path, family)
+    exact, rounded = (
+        load_model(folder, dtype=dtype, frozen=not shrunk) for dtype in ("float32", "int8")
+    )
+    identities = [LocalGenerator(model).identity() for model in (exact, rounded)]
+    if shrunk:
+        rounded.shrink()
+    wanted, found = (m.network([Segment(range(30), KVCache(), 30)]) for m in (exact, rounded))
+
+    assert 0.005 < error(found, wanted) < 0.1
+    assert identities[0]["weights"] == identities[1]["weights"]
+    assert identities[0] != identities[1]  # so stored results of the one do not serve the other
+
+
+def test_it_answers_and_is_refused_where_it_cannot_run(tmp_path, monkeypatch):
+    options = {"dtype": "int8", "method": "plain", "max_tokens": 3}
+    assert RobustLLM(saved(tmp_path), **options).answer("Who?", ["Ann."]).usage.output_tokens == 3
+    monkeypatch.setattr(int8, "is_available", lambda: False)
+    with pytest.raises(InputError, match="x86"):
+        RobustLLM(tmp_path, **options).load()
