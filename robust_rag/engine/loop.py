@@ -28,6 +28,7 @@ _TOKENS_PER_THREAD = 64
 _CROWD = 4  # from this many jobs on, pieces are twice the size: large products are more efficient
 _GUESSES = 16  # in a step; past about this many tokens, a step's time grows with them
 _LEAST_GUESSES = 2  # each: even in a full step, a right one saves more than a wrong one costs
+_WIDE_MODEL = 2048  # on a CPU that does not hold from this width on, where arithmetic is the cost
 
 
 class Loop:
@@ -43,6 +44,8 @@ class Loop:
         if device.type == "cuda":
             room = torch.cuda.get_device_properties(device).total_memory / 10
         self._most_held = room / network.bytes_per_token
+        is_slow = device.type == "cpu" and network.width >= _WIDE_MODEL
+        self._least_guesses = 0 if is_slow else _LEAST_GUESSES
 
     def _start_empty(self) -> None:
         self._lock = threading.Lock()
@@ -165,7 +168,7 @@ class Loop:
             (job, sequence) for job in jobs for sequence in sorted(job.sequences, key=_unread)
         ]
         decoding = [(job, sequence) for job, sequence in sequences if sequence.reply]
-        guesses = max(_GUESSES // max(len(decoding), 1) - 1, _LEAST_GUESSES)
+        guesses = max(_GUESSES // max(len(decoding), 1) - 1, self._least_guesses)
         batch = [(job, sequence, sequence.next_segment(guesses)) for job, sequence in decoding]
         size = _PROMPT_TOKENS
         if self._network.device.type == "cpu" and (decoding or len(sequences) > len(jobs)):
