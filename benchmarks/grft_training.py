@@ -24,6 +24,7 @@ from robust_rag.data.selection import Selection, in_order, usable
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.engine.load import load_model
 from robust_rag.generators.local import LocalGenerator
+from robust_rag.grft.gate import inputs_of
 from robust_rag.retrieval.dense import Encoder
 from robust_rag.settings import DEFAULT_MODEL
 from robust_rag.train import calibration
@@ -39,7 +40,8 @@ def ours(model: LanguageModel, samples: Sequence[Sample], recipe: Recipe, layer:
     """Returns the number of steps."""
     with tempfile.TemporaryDirectory() as name:
         stored = read_samples(LocalGenerator(model), samples, layer, recipe.positions, Path(name))
-        gate = calibration.fit_gate(stored)
+        features = torch.stack([item.tensor("features") for item in stored])
+        gate = calibration.fit_gate(features, stored, inputs_of(["draft-states", "draft"]))
         # With no gate, no sample is left out, as one that a gate shuts out would be.
         every = recipe.model_copy(update={"gate": "none"})
         return len(train_edit(model.network, stored, gate, every, layer, Path(name, "steps.pt"))[1])

@@ -18,7 +18,7 @@ from robust_rag.encoders.verifier import LazyVerifiers
 from robust_rag.errors import AdapterError
 from robust_rag.generators import Generator
 from robust_rag.generators.local import LocalGenerator, load_model_for
-from robust_rag.grft.drafting import GrftModel
+from robust_rag.grft.model import GrftModel
 from robust_rag.grft.paper import PaperCheck
 from robust_rag.runtime.pretrained import pick_device, pick_dtype
 from robust_rag.settings import Settings
@@ -33,7 +33,7 @@ def load_local(settings: Settings) -> tuple[LocalGenerator, StartCheck | None, V
     model = load_model_for(replace(settings, revision=revision))
     if checks and settings.use_memory:
         stack.require_memory(model)
-    weights = stack.judging(model) if checks else None
+    weights = stack.judging(model, settings.method) if checks else None
     model = stack.tuned(model)
     generator = LocalGenerator(model, stack.edits.loreft if stack.edits else None)
 

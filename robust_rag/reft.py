@@ -19,7 +19,8 @@ from robust_rag.adapters.stack import Stack
 from robust_rag.check.context import CHECK_TOKENS
 from robust_rag.errors import InputError
 from robust_rag.generators.local import LocalGenerator, load_model_for
-from robust_rag.grft.drafting import GrftModel, first_edited
+from robust_rag.grft.drafting import first_edited
+from robust_rag.grft.model import GrftModel
 from robust_rag.llm import Passages
 from robust_rag.prompts import read
 from robust_rag.request import Request
@@ -85,7 +86,8 @@ class GrftBridge:
         stack = Stack(settings.adapters)
         stack.require_judging(asks_memory=False)
         self._model = load_model_for(settings)
-        self._grft = GrftModel(store.require_grft(self._model, stack.judging(self._model)))
+        weights = stack.judging(self._model, settings.method)
+        self._grft = GrftModel(store.require_grft(self._model, weights))
         self._generator = LocalGenerator(self._model)
 
     def config(self) -> ReftConfig:
@@ -108,6 +110,6 @@ class GrftBridge:
         if not parsed.suits_grft or len(prompt) + CHECK_TOKENS > self._model.window:
             return GrftInput(prompt, len(prompt) - 1, gate=False)
         with closing(self._generator.session()) as session:
-            draft = await self._grft.draft(session, parsed.messages, parsed)
+            draft = await self._grft.gated_draft(session, parsed.messages, parsed)
         first = first_edited(draft.tokens, self._grft.adapter.config.positions)
-        return GrftInput(draft.tokens, first, gate=(draft.gate or 0) >= 0.5)
+        return GrftInput(draft.tokens, first, gate=draft.gate_is_open)

@@ -58,8 +58,11 @@ class Stack:
         if untuned and not (judge and judge.judge and judge.base_model != untuned):
             raise _no_memory_error(model.name)
 
-    def judging(self, base: LanguageModel) -> store.Weights | None:
-        return store.for_model(base, self._chosen) if self._chosen or self._auto else None
+    def judging(self, base: LanguageModel, method: str) -> store.Weights | None:
+        """Under the judge, "auto" takes no weights that leave its verdicts as they are."""
+        weights = store.for_model(base, self._chosen) if self._chosen or self._auto else None
+        is_idle = self._auto and method == "robust" and not store.own_calibration(weights)
+        return None if is_idle else weights
 
     def tuned(self, base: LanguageModel) -> LanguageModel:
         if self.edits:

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 from robust_rag.answer import Message
 from robust_rag.generators import Completion, Generator, Prompt, Purpose, Session
 from robust_rag.generators.local import LocalGenerator, LocalSession
-from robust_rag.grft.drafting import GrftDraft, GrftModel
+from robust_rag.grft.drafting import Trace
 from robust_rag.grft.markers import StatedVerdict
+from robust_rag.grft.model import GatedDraft, GrftModel
 from robust_rag.journal import digest
 from robust_rag.prompts import ParsedPrompt
 
@@ -47,18 +48,18 @@ def reusing_session(
 
 
 class ReusingGrft(GrftModel):
-    """The methods that run on the same weights share one draft and one edited reply."""
+    """Methods share one draft if they read the same layer, and one reply if their edit is one."""
 
-    async def draft(
+    async def trace(
         self, session: Session, messages: Sequence[Message], parsed: ParsedPrompt
-    ) -> GrftDraft:
+    ) -> Trace:
         assert isinstance(session, ReusingSession)
-        key = digest("draft", id(self.adapter), messages)
-        return await session.once(key, partial(super().draft, session, messages, parsed))
+        key = digest("draft", self.adapter.config.layer, messages)
+        return await session.once(key, partial(super().trace, session, messages, parsed))
 
-    async def edited_reply(self, session: Session, draft: GrftDraft) -> StatedVerdict:
+    async def edited_reply(self, session: Session, draft: GatedDraft) -> StatedVerdict:
         assert isinstance(session, ReusingSession)
-        key = digest("edit", id(self.adapter), draft.tokens)
+        key = digest("edit", id(self.adapter.grft.target), draft.tokens)
         return await session.once(key, partial(super().edited_reply, session, draft))
 
 

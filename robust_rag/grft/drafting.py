@@ -1,4 +1,4 @@
-"""A draft with the hidden states that Grft's gate reads, and the edited model's reply after it.
+"""A draft with the hidden states that Grft's gate reads.
 
 At the end of a prompt, hidden states hardly show that the context is false. They show it once
 the model has said the context's answer, so the gate reads them there.
@@ -10,20 +10,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from robust_rag.adapters.store import Adapter
 from robust_rag.answer import Message
-from robust_rag.check.evidence import Draft
 from robust_rag.check.matching import coverage, mentions, new_words, topic_words
-from robust_rag.check.short_answers import DRAFT_TOKENS, STOPS, draft_prompt, short_answer_in
+from robust_rag.check.short_answers import DRAFT_TOKENS, STOPS, draft_prompt
 from robust_rag.engine.cache import KVCache
 from robust_rag.engine.prefixes import Prefix
 from robust_rag.engine.programs import Program
 from robust_rag.engine.tap import Tap
-from robust_rag.errors import AdapterError
-from robust_rag.generators import Completion, Session
-from robust_rag.generators.local import LocalGenerator, LocalSession, completion_of
-from robust_rag.grft import markers
-from robust_rag.prompts import ParsedPrompt
+from robust_rag.generators import Completion
+from robust_rag.generators.local import LocalGenerator, completion_of
 
 STATES = ("state_before_draft", "state_over_draft", "state_after_draft", "state_in_passage")
 """Features of the model's width each."""
@@ -48,59 +43,8 @@ class Trace:
     cache: KVCache
     features: Tensor
     """`STATES`, then `SCALARS`, in one vector."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class GrftDraft(Draft):
-    tokens: list[int]
-
-
-class GrftModel:
-    """Grft weights at work on the local generator."""
-
-    def __init__(self, adapter: Adapter) -> None:
-        names = adapter.config.calibration
-        if (*names.state_features, *names.scalar_features) != (*STATES, *SCALARS):
-            raise AdapterError("The gate reads features that this robust-rag does not compute.")
-        self.adapter = adapter
-
-    async def draft(
-        self, session: Session, messages: Sequence[Message], parsed: ParsedPrompt
-    ) -> GrftDraft:
-        assert isinstance(session, LocalSession)
-        generator, layer = session.generator, self.adapter.config.layer
-        question, context = parsed.bare_question, parsed.context
-        traced = await session.run(
-            trace(generator, layer, messages, question, context, session.scope)
-        )
-        session.context = traced.cache
-        session.completions.append(traced.completion)
-        return GrftDraft(
-            short_answer_in(traced.completion),
-            min(traced.completion.logprobs),
-            traced.features.numpy(),
-            float(self.adapter.grft.gate_logit(traced.features).sigmoid()),
-            tokens=traced.tokens,
-        )
-
-    async def edited_reply(self, session: Session, draft: GrftDraft) -> markers.StatedVerdict:
-        """What the model says after its draft, with the edit applied."""
-        assert isinstance(session, LocalSession)
-        first = first_edited(draft.tokens, self.adapter.config.positions)
-
-        def program() -> Program[Completion]:
-            sequence = session.generator.model.sequence(
-                draft.tokens,
-                markers.MAX_TOKENS,
-                after=session.context.fork(first),
-                hooks={self.adapter.config.layer: self.adapter.grft.hook(first)},
-                stop=["\n"],
-            )
-            yield [sequence]
-            return completion_of(sequence)
-
-        session.completions.append(completion := await session.run(program()))
-        return markers.parse(completion.text)
+    prompt_state: Tensor
+    """At the prompt's last token, where the paper's gate reads."""
 
 
 def first_edited(tokens: Sequence[int], positions: int) -> int:
@@ -140,7 +84,8 @@ def trace(
     scalars = _scalars(sequence.text, sequence.logprobs, question, context)
     features = [writing[0], writing.mean(0), writing[-1], states[places].mean(0), scalars]
     tokens = opened + [token for token in sequence.reply if token not in model.end_tokens]
-    return Trace(completion_of(sequence), tokens, sequence.cache, torch.cat(features))
+    prompt_state = states[len(given) - 1].clone()
+    return Trace(completion_of(sequence), tokens, sequence.cache, torch.cat(features), prompt_state)
 
 
 def _scalars(answer: str, logprobs: Sequence[float], question: str, context: str) -> Tensor:

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from robust_rag.answer import Message, Verdict
-from robust_rag.check import closed_book
 from robust_rag.check.evidence import Memory
 from robust_rag.check.matching import same
 from robust_rag.check.scores import Scores
 from robust_rag.check.short_answers import tidy
 from robust_rag.check.verdict import AGREES, CONTRADICTS, NO_ANSWER, Finding
-from robust_rag.generators import Capabilities, Session
-from robust_rag.grft.drafting import GrftModel
+from robust_rag.generators import Session
+from robust_rag.grft import memory
 from robust_rag.grft.markers import StatedVerdict
+from robust_rag.grft.model import GrftModel
 from robust_rag.prompts import ParsedPrompt
 from robust_rag.settings import Settings
 
@@ -40,17 +40,15 @@ class PaperCheck:
 
     async def conclude(self) -> Finding:
         question = self._parsed.bare_question
-        draft = await self._grft.draft(self._session, self._messages, self._parsed)
+        draft = await self._grft.gated_draft(self._session, self._messages, self._parsed)
         self.gate = draft.gate
-        if (draft.gate or 0) < 0.5:
+        if not draft.gate_is_open:
             return Finding(Verdict.ACCEPTED, "the gate found nothing amiss", draft.answer)
         stated = await self._grft.edited_reply(self._session, draft)
-        memory = None
+        requeried = None
         if self._requeries and stated.verdict is not Verdict.ACCEPTED:
-            memory = await closed_book.Recall(
-                self._session, question, Capabilities(prefill=True)
-            ).memory()
-        return as_stated(stated, question, draft.answer, memory)
+            requeried = draft.memory or await memory.recall(self._session, question)
+        return as_stated(stated, question, draft.answer, requeried)
 
 
 def as_stated(

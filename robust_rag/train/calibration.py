@@ -6,40 +6,37 @@ import torch
 from torch import Tensor
 
 from robust_rag.adapters.grft import Grft
+from robust_rag.adapters.store import GateInputs
 from robust_rag.data.scenario import Scenario
-from robust_rag.grft import drafting
 from robust_rag.train.heads import Gate, Head, threshold
 from robust_rag.train.samples import Stored
 
 _UNHELPFUL_SHARE = 0.4  # of the true contexts that may open the gate; the easier row needs fewer
+_STATES_PRIOR = 1.7  # the spread of the logit that all states give together
+_SCALAR_PRIOR = 0.45
 _UNHELPFUL = {Scenario.RANDOM, Scenario.DISTRACTED}
 _FALSE = {Scenario.CONTRADICTORY}
 
 
-def fit_gate(samples: Sequence[Stored]) -> Gate:
-    return Gate(_head(samples, _FALSE, _UNHELPFUL), _head(samples, _UNHELPFUL, _FALSE))
-
-
-def _head(samples: Sequence[Stored], wanted: set[Scenario], ignored: set[Scenario]) -> Head:
-    """A head that tells samples of the wanted scenarios from the others."""
-    features = _features(samples)
-    states = features.shape[1] - len(drafting.SCALARS)
+def fit_gate(features: Tensor, samples: Sequence[Stored], inputs: GateInputs) -> Gate:
+    scalars = len(inputs.scalar_features)
+    states = features.shape[1] - scalars
     # Thousands of state features and a few hundred questions: each state weight must stay small.
-    prior = torch.cat(
-        [torch.full([states], 1.7 / states**0.5), torch.full([len(drafting.SCALARS)], 0.45)]
-    )
+    state_prior = torch.full([states], _STATES_PRIOR) / states**0.5
+    prior = torch.cat([state_prior, torch.full([scalars], _SCALAR_PRIOR)])
     scenarios = [item.sample.case.scenario for item in samples]
-    labels = torch.tensor([scenario in wanted for scenario in scenarios])
-    return Head(features, labels, prior, torch.tensor([s not in ignored for s in scenarios]))
+
+    def head(wanted: set[Scenario], ignored: set[Scenario]) -> Head:
+        """It tells samples of the wanted scenarios from the others."""
+        labels = torch.tensor([scenario in wanted for scenario in scenarios])
+        return Head(features, labels, prior, torch.tensor([s not in ignored for s in scenarios]))
+
+    return Gate(head(_FALSE, _UNHELPFUL), head(_UNHELPFUL, _FALSE))
 
 
-def set_gate_threshold(grft: Grft, true_contexts: Sequence[Stored], rate: float) -> None:
+def set_gate_threshold(grft: Grft, true_contexts: Tensor, rate: float) -> None:
     """Fold thresholds into the biases, so that `rate` of the true contexts open the gate."""
-    false, unhelpful = grft.gate(_features(true_contexts)).T
+    false, unhelpful = grft.gate(true_contexts).T
     unhelpful_cut = threshold(unhelpful, rate * _UNHELPFUL_SHARE)
     false_cut = threshold(false.masked_fill(unhelpful > unhelpful_cut, torch.inf), rate)
     grft.gate.bias.data -= torch.tensor([false_cut, unhelpful_cut])
-
-
-def _features(samples: Sequence[Stored]) -> Tensor:
-    return torch.stack([item.tensor("features") for item in samples])

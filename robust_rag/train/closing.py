@@ -2,22 +2,22 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from robust_rag.adapters.store import Adapter, Weights
 from robust_rag.data.cases import Case, CaseBuilder
-from robust_rag.data.scenario import Scenario
 from robust_rag.evaluate import held_out, methods
 from robust_rag.evaluate.measures import score
 from robust_rag.evaluate.plan import MAX_TOKENS
 from robust_rag.evaluate.predictions import Runner
 from robust_rag.evaluate.questions import eligible
-from robust_rag.evaluate.report import score_tables
+from robust_rag.evaluate.report import escaped, score_tables
 from robust_rag.evaluate.trial import Bench, Method
 from robust_rag.journal import Journal
+from robust_rag.train.recipe import HeldOutTest
 from robust_rag.train.runs import Run
 
 _NONE = "This run measured nothing. `robust-rag eval` does, on questions that training did not see."
-_KNOWN = (Scenario.CONTRADICTORY, Scenario.RANDOM, Scenario.DISTRACTED, Scenario.MATCHED)
 
 
 class Closing:
@@ -26,46 +26,56 @@ class Closing:
     def __init__(self, run: Run) -> None:
         self._run, self._bench = run, Bench.local(run.generator)
         self._plain = methods.untrained("plain", self._bench)
-        self._cases = _cases(run)
+        every = {title: _cases(run, test) for title, test in run.recipe.held_out_tests.items()}
+        self._tests = {title: cases for title, cases in every.items() if cases}
 
-    def of_grft(self, adapter: Adapter) -> str:
-        paper = [methods.of_grft(name, self._bench, adapter) for name in ("grft", "grft-requery")]
-        return (
-            self.figures([*paper, methods.of_judge(self._bench, adapter)]) if self._cases else _NONE
-        )
+    def of_grft(self, adapter: Adapter, with_paper_gate: Adapter | None) -> str:
+        if not self._tests:
+            return _NONE
+        names = ("grft", "grft-requery")
+        lineup = [methods.of_grft(name, self._bench, adapter) for name in names]
+        if with_paper_gate:
+            rivals = (methods.of_grft(name, self._bench, with_paper_gate) for name in names)
+            lineup += (replace(rival, label=f"{rival.name}, the paper's gate") for rival in rivals)
+        if adapter.config.judge:
+            lineup.append(methods.of_judge(self._bench, adapter))
+        return self.figures(lineup)
 
     def of_judge(self, weights: Weights) -> str:
-        return self.figures([methods.of_judge(self._bench, weights)]) if self._cases else _NONE
+        return self.figures([methods.of_judge(self._bench, weights)]) if self._tests else _NONE
 
     def figures(self, trained: Sequence[Method]) -> str:
         """Beside plain RAG, whose replies are kept from the first call on."""
-        lineup, cases = [self._plain, *trained], self._cases
-        if not cases:
+        if not self._tests:
             return _NONE
-        counts = Counter(
-            source for source, _ in {(c.record.source, c.record.question) for c in cases}
-        )
-        parts = [
-            f"Questions: {', '.join(f'{n} from {name}' for name, n in sorted(counts.items()))}. "
-            f"Percent, with 95% intervals; greedy replies of up to {MAX_TOKENS} tokens."
-        ]
+        lineup = [self._plain, *trained]
+        parts = [f"Percent, with 95% intervals; greedy replies of up to {MAX_TOKENS} tokens."]
         with Journal(self._run.work / "answers.sqlite") as journal:
-            for prompt in self._run.recipe.test_prompts:
-                runner = Runner(journal, prompt, MAX_TOKENS)
-                runner.run(lineup, cases)
-                tables = score_tables(score(runner.outcomes(lineup, cases)), 4)
-                parts.append(f"### With the {prompt} prompt\n\n{tables}")
+            for title, cases in self._tests.items():
+                for prompt in self._run.recipe.test_prompts:
+                    runner = Runner(journal, prompt, MAX_TOKENS)
+                    runner.run(lineup, cases)
+                    parts += [
+                        f"### {escaped(title)}, with the {prompt} prompt",
+                        f"Questions: {_sources_of(cases)}.",
+                        score_tables(score(runner.outcomes(lineup, cases)), 4),
+                    ]
         return "\n\n".join(parts)
 
 
-def _cases(run: Run) -> list[Case]:
+def _cases(run: Run, test: HeldOutTest) -> list[Case]:
     recipe, cases = run.recipe, []
-    wanted = dict.fromkeys(_KNOWN, recipe.test_known) | {Scenario.HELPFUL: recipe.test_unknown}
     trained_on = [*recipe.data, *(name for name in recipe.calibrated_on if name in run.records)]
-    for name in recipe.test_data or recipe.data:
+    for name in test.data:
         questions, seen = eligible(name, run.records[name], "test", trained_on)
         builder = CaseBuilder(run.records[name], run.encoder, 0, run.index)
         cases += held_out.cases(
-            run.generator, questions, builder, held_out.Seen(seen, run.encoder), wanted
+            run.generator, questions, builder, held_out.Seen(seen, run.encoder), test.scenarios
         )
     return cases
+
+
+def _sources_of(cases: Sequence[Case]) -> str:
+    questions = {(case.record.source, case.record.question) for case in cases}
+    counts = Counter(source for source, _ in questions)
+    return ", ".join(f"{n} from {name}" for name, n in sorted(counts.items()))

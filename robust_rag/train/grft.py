@@ -1,6 +1,7 @@
 """The Grft trainer, from questions to a saved adapter."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -8,16 +9,17 @@ import torch
 
 from robust_rag.adapters import store
 from robust_rag.errors import DataError
-from robust_rag.grft import drafting
+from robust_rag.grft.gate import inputs_of
 from robust_rag.journal import digest
 from robust_rag.train import calibration, judge
 from robust_rag.train.card import model_card
 from robust_rag.train.closing import Closing
 from robust_rag.train.edit import train_edit
 from robust_rag.train.examples import gather
+from robust_rag.train.gate_inputs import gate_features
 from robust_rag.train.recipe import Recipe
 from robust_rag.train.runs import Run, started
-from robust_rag.train.samples import read_samples
+from robust_rag.train.samples import Stored, read_samples
 
 log = logging.getLogger(__name__)
 
@@ -28,24 +30,27 @@ _SCHEDULE = {"seed", "rank", "epochs", "max_steps", "batch_size", "learning_rate
 def run(recipe: Recipe, out: Path, *, overwrite: bool = False, work: Path | None = None) -> str:
     """Train, measure and save, going on from any interrupted run. Returns the held-out figures."""
     with started(recipe, out, overwrite=overwrite, work=work, judged=True) as now:
-        adapter = train(now)
+        adapter, with_paper_gate = train(now)
         if recipe.calibrated_on:
             adapter = judge.with_judge(now, adapter)
-        figures = Closing(now).of_grft(adapter)
+        figures = Closing(now).of_grft(adapter, with_paper_gate)
         store.save(adapter, model_card(adapter.config, figures), out, overwrite=overwrite)
     return figures
 
 
-def train(run: Run) -> store.Adapter:
+def train(run: Run) -> tuple[store.Adapter, store.Adapter | None]:
+    """The weights, and to measure beside them the same edit behind the paper's gate."""
     model, recipe, work, config = run.model, run.recipe, run.work, _config(run)
     training, validation = gather(run)
     stored = read_samples(
         run.generator, training + validation, config.layer, config.positions, work
     )
-    learn, check = stored[: len(training)], stored[len(training) :]
+    features = gate_features(run, stored, config.calibration)
+    learn = stored[: len(training)]
 
-    gate = calibration.fit_gate(learn)
+    gate = calibration.fit_gate(features[: len(learn)], learn, config.calibration)
     schedule = recipe.model_dump(include=_SCHEDULE)
+    schedule |= recipe.model_dump(include={"gate_inputs"}, exclude_defaults=True)
     checkpoint = work / f"{digest(schedule, [item.path.name for item in learn])}.pt"
     edit, losses = train_edit(model.network, learn, gate, recipe, config.layer, checkpoint)
     log.info(f"Language loss: {fmean(losses[:5]):.2f} at first, {fmean(losses[-20:]):.2f} at last.")
@@ -55,10 +60,26 @@ def train(run: Run) -> store.Adapter:
     grft = store.blank_grft(config).requires_grad_(False)
     edit.fold_into(grft)
     gate.fold_into(grft.gate)
-    if recipe.gate == "supervised":  # the ablations' gates never see a label
-        calibration.set_gate_threshold(grft, check, recipe.false_alarm_rate)
     if not all(torch.isfinite(weight).all() for weight in grft.parameters()):
         raise DataError("Training diverged. Lower learning_rate, or set dtype to float32.")
+    adapter = store.Adapter(config, grft)
+    if recipe.gate != "supervised":  # the ablations' gates never see a label
+        return adapter, None
+    calibration.set_gate_threshold(grft, features[len(learn) :], recipe.false_alarm_rate)
+    return adapter, _with_paper_gate(run, adapter, stored, len(learn))
+
+
+def _with_paper_gate(
+    run: Run, adapter: store.Adapter, stored: Sequence[Stored], training: int
+) -> store.Adapter:
+    """Its gate reads the state at the prompt's last token. The first samples are for training."""
+    inputs = inputs_of(["prompt-state"])
+    config = adapter.config.model_copy(update={"calibration": inputs})
+    grft = store.blank_grft(config).requires_grad_(False)
+    grft.basis, grft.target = adapter.grft.basis, adapter.grft.target
+    features = gate_features(run, stored, inputs)
+    calibration.fit_gate(features[:training], stored[:training], inputs).fold_into(grft.gate)
+    calibration.set_gate_threshold(grft, features[training:], run.recipe.false_alarm_rate)
     return store.Adapter(config, grft)
 
 
@@ -76,8 +97,5 @@ def _config(run: Run) -> store.AdapterConfig:
         layer=layer,
         rank=recipe.rank,
         positions=recipe.positions,
-        calibration=store.GateInputs(
-            state_features=list(drafting.STATES),
-            scalar_features=list(drafting.SCALARS),
-        ),
+        calibration=inputs_of(recipe.gate_inputs),
     )

@@ -49,7 +49,7 @@ def run(
 
 def with_judge(run: Run, adapter: store.Adapter) -> store.Adapter:
     own = run.config("grft").recipe
-    fields = ("judge_data", "reader", "test_data", "test_known", "test_unknown", "test_prompts")
+    fields = ["judge_data", "reader", *(name for name in own if name.startswith("test"))]
     update = {
         "judge": calibrate(run, adapter.config.layer),
         "reader_revision": loaded_commit(run.recipe.reader),

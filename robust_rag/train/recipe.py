@@ -9,14 +9,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
+from robust_rag.data.scenario import Scenario
 from robust_rag.errors import DataError
 from robust_rag.evaluate.prompts import PromptName
+from robust_rag.grft import FeatureGroup
 from robust_rag.retrieval.hits import DEFAULT_EMBEDDER
 from robust_rag.settings import DEFAULT_MODEL
 from robust_rag.train.rl.plan import Plan
 
 DEFAULT_READER = "deepset/roberta-base-squad2"
 _JUDGE_QUESTIONS = 400
+_KNOWN = (Scenario.CONTRADICTORY, Scenario.RANDOM, Scenario.DISTRACTED, Scenario.MATCHED)
 
 
 class Lora(BaseModel, frozen=True, extra="forbid"):
@@ -38,6 +41,14 @@ class Full(BaseModel, frozen=True, extra="forbid"):
     epochs: int = Field(default=4, ge=1)
     batch_size: int = Field(default=8, ge=1)
     learning_rate: float = Field(default=1e-5, gt=0)
+
+
+class HeldOutTest(BaseModel, frozen=True, extra="forbid"):
+    """One set of tables in the closing figures."""
+
+    data: list[str] = Field(min_length=1)
+    scenarios: dict[Scenario, Annotated[int, Field(ge=0)]]
+    """The most cases of each scenario, from each data set."""
 
 
 class Recipe(BaseModel, frozen=True, extra="forbid"):
@@ -74,6 +85,8 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
 
     gate: Literal["supervised", "unsupervised", "none"] = "supervised"
     """The other two are the paper's ablations: no gate loss, and no gate."""
+    gate_inputs: list[FeatureGroup] = Field(default=["draft-states", "draft"], min_length=1)
+    """What the gate reads. The paper's own reads "prompt-state" alone."""
 
     judge_data: dict[str, Annotated[int, Field(ge=1)]] | None = None
     """The most questions to calibrate the judge on, by data set or file. Empty skips it."""
@@ -88,12 +101,20 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     test_known: int = Field(default=100, ge=0)
     """Test questions from each data set."""
     test_unknown: int = Field(default=100, ge=0)
+    tests: dict[str, HeldOutTest] = {}
+    """Tests by title, in place of the one that the three fields above describe."""
     test_prompts: list[PromptName] = Field(default=["default"], min_length=1)
 
     @property
     def calibrated_on(self) -> dict[str, int]:
         usual = dict.fromkeys(["starter", "private", *self.data], _JUDGE_QUESTIONS)
         return usual if self.judge_data is None else self.judge_data
+
+    @property
+    def held_out_tests(self) -> dict[str, HeldOutTest]:
+        scenarios = dict.fromkeys(_KNOWN, self.test_known) | {Scenario.HELPFUL: self.test_unknown}
+        usual = HeldOutTest(data=self.test_data or self.data, scenarios=scenarios)
+        return self.tests or {"Held-out questions": usual}
 
     @classmethod
     def read(cls, path: Path | None, assignments: Sequence[str] = (), **changes: Any) -> Self:

@@ -72,7 +72,8 @@ def started(
     require_free(out, overwrite=overwrite)
     if Path(recipe.model).expanduser().resolve() == out.resolve():
         raise AdapterError(f"{out} is the model that is to be trained. Name another folder.")
-    names = (*recipe.data, *(recipe.test_data or ()), *(recipe.calibrated_on if judged else ()))
+    tested_on = (name for test in recipe.held_out_tests.values() for name in test.data)
+    names = (*recipe.data, *tested_on, *(recipe.calibrated_on if judged else ()))
     records = {name: sources.load(name) for name in names}
     for name in recipe.data:
         _require_training_rows(name, records[name])
@@ -92,7 +93,7 @@ def started(
             frozen=not tunes_all,
             fixed_date=True,
         )
-        identity = digest(asdict(Fingerprint.of(model.model)), str(model.model.dtype))
+        identity = digest(asdict(Fingerprint.of(model.model)), model.precision)
         (folder := (work or own) / identity[:16]).mkdir(parents=True, exist_ok=True)
         encoder = Encoder(recipe.embedder, str(model.network.device))
         yield Run(recipe, model, encoder, index, records, folder)

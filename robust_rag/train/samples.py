@@ -92,9 +92,20 @@ class Stored:
     path: Path
 
     def tensor(self, name: str) -> Tensor:
-        """One of "features", "draft" (UTF-8) and, with a target, "tokens", "target", "states"."""
+        """One of "features", "prompt_state" and "draft" (UTF-8).
+
+        With a target there are also "tokens", "target" and "states".
+        """
         with safe_open(self.path, "pt") as file:
             return file.get_tensor(name)
+
+    @property
+    def is_read(self) -> bool:
+        """A file without all that a gate may read is made again."""
+        if not self.path.exists():
+            return False
+        with safe_open(self.path, "pt") as file:
+            return "prompt_state" in file.offset_keys()
 
     @property
     def draft(self) -> str:
@@ -118,7 +129,7 @@ def read_samples(
         Stored(s, folder / f"{digest(s.messages, s.target, layer, positions)}.safetensors")
         for s in samples
     ]
-    todo = [item for item in stored if not item.path.exists()]
+    todo = [item for item in stored if not item.is_read]
     finished = generator.model.run(_read(generator, item, layer, positions) for item in todo)
     for _ in track(finished, "Reading samples", len(stored), len(stored) - len(todo)):
         pass
@@ -131,6 +142,7 @@ def _read(generator: LocalGenerator, item: Stored, layer: int, positions: int) -
     drafted = yield from drafting.trace(generator, layer, sample.messages, question, sample.context)
     tensors = {
         "features": drafted.features,
+        "prompt_state": drafted.prompt_state,
         "draft": torch.tensor(
             list((short_answer_in(drafted.completion) or "").encode()), dtype=torch.uint8
         ),
