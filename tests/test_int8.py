@@ -11,9 +11,12 @@ from robust_rag.engine.cache import KVCache
 from robust_rag.engine.load import load_model
 from robust_rag.engine.network import Segment
 from robust_rag.errors import InputError
+from robust_rag.evaluate.processes import Team
 from robust_rag.generators.local import LocalGenerator
 from robust_rag.runtime import int8
 from robust_rag.runtime.int8 import Int8Matrix
+from robust_rag.train.rl.plan import Plan
+from robust_rag.train.rl.policy import Policy
 
 pytestmark = pytest.mark.skipif(not int8.is_available(), reason="needs an x86 CPU")
 
@@ -27,7 +30,7 @@ def saved(folder, family="llama"):
     model = tiny_model(family, **shape)
     for weight in model.parameters():  # wide random layers would magnify any error
         weight.data.normal_(0 if weight.ndim == 2 else 1, 0.05)
-    model.save_pretrained(folder)
+    model.bfloat16().save_pretrained(folder)
     tiny_tokenizer().save_pretrained(folder)
     return folder
 
@@ -83,6 +86,19 @@ def test_a_model_is_rounded_and_keeps_its_fingerprint(family, shrunk, tmp_path):
     assert 0.005 < error(found, wanted) < 0.1
     assert identities[0]["weights"] == identities[1]["weights"]
     assert identities[0] != identities[1]  # so stored results of the one do not serve the other
+
+
+def test_a_pass_that_asks_for_no_logits_and_a_lora_both_work(tmp_path):
+    base = load_model(saved(tmp_path), dtype="int8")
+    assert not len(base.network([Segment(range(5), KVCache())]))
+
+    policy = Policy(base, Plan(layers=2), seed=0, team=Team("cpu"))
+    before = policy.learner([Segment(range(9), KVCache(), 1)])
+    before[0, 7].backward()
+    torch.optim.SGD(policy.weights, lr=0.1, maximize=True).step()
+    assert policy.sampler.network([Segment(range(9), KVCache(), 1)])[0, 7] > before[0, 7] + 0.01
+    saved_weights = policy.saved.state_dict().items()
+    assert any(weight.any() for name, weight in saved_weights if "lora_B" in name)
 
 
 def test_it_answers_and_is_refused_where_it_cannot_run(tmp_path, monkeypatch):

@@ -29,6 +29,7 @@ from robust_rag.engine.thinking import ReplyText
 from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import PromptTooLongError
 from robust_rag.runtime import packed
+from robust_rag.runtime.pretrained import pick_dtype
 from robust_rag.stops import StopFilter
 
 T = TypeVar("T")
@@ -48,7 +49,7 @@ class LanguageModel:
     ) -> None:
         """With `frozen`, nobody will change the weights, so they may be copied to a faster form.
 
-        With `int8`, that form is rounded, here and in `shrink`.
+        With `int8`, the network runs on a rounded copy of them in any case.
         """
         self.model = model
         self.name: str = model.name_or_path or type(model).__name__
@@ -56,7 +57,9 @@ class LanguageModel:
         """Its commit on the Hub. None for a folder, or a model that the caller loaded."""
         self._int8 = int8
         self.precision = "int8" if int8 else str(model.dtype)
-        self._packs = packed.pack(model, int8=int8) if frozen else {}
+        self._packs: packed.Packs = {}
+        if int8 or frozen:
+            self._packs = packed.pack_int8(model) if int8 else packed.pack(model)
         self.network = Network(model, self._packs)
         self.tokenizer = ChatTokenizer(tokenizer, chat_template_kwargs, fixed_date=fixed_date)
         self.loop = Loop(self.network)
@@ -72,11 +75,18 @@ class LanguageModel:
     def quantised(self) -> bool:
         return bool(getattr(self.model.config, "quantization_config", None))
 
+    @property
+    def encoder_dtype(self) -> torch.dtype:
+        """The dtype of the small models that run beside this one."""
+        return pick_dtype("auto", self.network.device) if self._int8 else self.model.dtype
+
     def with_weights(self, model: PreTrainedModel) -> "LanguageModel":
         """Another model that reads and ends its replies as this one does."""
         other = copy.copy(self)
         shared = {weight.data_ptr() for weight in model.parameters()}
         other._packs = {address: p for address, p in self._packs.items() if address in shared}
+        if self._int8 and not other._packs:
+            other._packs = packed.pack_int8(model)
         other.model, other.network = model, Network(model, other._packs)
         other.loop = Loop(other.network)
         return other
@@ -89,7 +99,7 @@ class LanguageModel:
         """
         self.model = self.network.module
         gc.collect()  # a model that was tuned from holds the weights too, and has cycles
-        packed.shrink(self.model, int8=self._int8)
+        packed.shrink(self.model)
 
     def require_room(self, prompt: Sequence[int]) -> None:
         if len(prompt) >= self.window:

@@ -43,7 +43,9 @@ def load_model(
         target = pick_device(device)
         if dtype == "int8" and not (target.type == "cpu" and int8.is_available()):
             raise InputError("dtype='int8' needs an x86 CPU as the device. Use dtype='auto'.")
-        placement = {"device_map": target, "dtype": pick_dtype(dtype, target)}
+        # Weights that are to be rounded stay as their file has them, and so are never copied whole.
+        stored_as = "auto" if dtype == "int8" else pick_dtype(dtype, target)
+        placement = {"device_map": target, "dtype": stored_as}
         loaded = from_pretrained(AutoModelForCausalLM, model, placement | options)
         commit = loaded_commit(model, options["revision"], options.get("cache_dir"))
     elif isinstance(model, PreTrainedModel):

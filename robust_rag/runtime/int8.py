@@ -13,11 +13,12 @@ from functools import cache, cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 _BLOCK = 64  # channels that are turned together
 _LARGEST_INPUT = 127
 _INPUT_ZERO_POINT = 128
+_NARROWEST = 128
 _LARGEST_WEIGHT = 63  # AVX2 adds pairs of products in 16 bits, and larger weights would overflow
 
 
@@ -25,7 +26,6 @@ class Int8Matrix:
     """The weight of a linear layer, of the shape (outputs, inputs)."""
 
     def __init__(self, weight: Tensor) -> None:
-        self._dtype = weight.dtype
         turned = _turned(weight.detach())
         scales = _scales(turned, _LARGEST_WEIGHT).flatten()
         zero_points = torch.zeros(len(scales), dtype=torch.long)
@@ -41,18 +41,34 @@ class Int8Matrix:
     def to_dense(self) -> Tensor:
         """The weight as it was rounded."""
         rounded, _ = torch.ops.quantized.linear_unpack(self._packed)
-        return _turned(rounded.dequantize()).to(self._dtype)
+        return _turned(rounded.dequantize())
 
     def _multiply(self, inputs: Tensor) -> Tensor:
         product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
         turned = _turned(inputs)
         scales = _scales(turned, _LARGEST_INPUT)
         outputs = product(turned.div_(scales), 1.0, _INPUT_ZERO_POINT, self._packed)
-        return outputs.mul_(scales).to(inputs.dtype)
+        return outputs.mul_(scales)
 
     @cached_property
     def _transposed(self) -> "Int8Matrix":
         return Int8Matrix(self.to_dense().T)
+
+
+class Int8Linear(nn.Module):
+    """Stands in for a frozen `nn.Linear`."""
+
+    def __init__(self, matrix: Int8Matrix, bias: Tensor | None) -> None:
+        super().__init__()
+        self._matrix, self.bias = matrix, bias
+
+    @property
+    def weight(self) -> Tensor:
+        return self._matrix.to_dense()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs = self._matrix.linear(inputs)
+        return outputs if self.bias is None else outputs + self.bias
 
 
 class _Product(torch.autograd.Function):
@@ -70,6 +86,11 @@ class _Product(torch.autograd.Function):
 
 def is_available() -> bool:
     return torch.backends.quantized.engine in ("x86", "fbgemm")
+
+
+def is_worth_int8(weight: Tensor) -> bool:
+    """A narrow matrix, such as a router's, would gain nothing for its error."""
+    return type(weight) is nn.Parameter and weight.is_cpu and min(weight.shape) >= _NARROWEST
 
 
 def _turned(rows: Tensor) -> Tensor:

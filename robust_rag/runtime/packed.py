@@ -17,13 +17,12 @@ import torch
 from torch import Tensor, nn
 
 from robust_rag.runtime import linux
-from robust_rag.runtime.int8 import Int8Matrix
+from robust_rag.runtime.int8 import Int8Linear, Int8Matrix, is_worth_int8
 
 log = logging.getLogger(__name__)
 
 _FLOAT16_STEP = 2.0**-24  # its finest: only weights under 1e-5 are rounded, and by half of this
 _USUAL_ROWS = 64
-_NARROWEST_INT8 = 128
 
 Packs = Mapping[int, Any]
 """Packed copies of weights, by the address of the weights themselves."""
@@ -41,14 +40,11 @@ class PackedLinear(nn.Module):
     def weight(self) -> Tensor:
         if self._weight is not None:
             return self._weight
-        if self._onednn or isinstance(self._packed, Int8Matrix):
+        if self._onednn:
             return self._packed.to_dense()
         return torch.ops.quantized.linear_unpack_fp16(self._packed)[0]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if isinstance(self._packed, Int8Matrix) and inputs.numel():
-            outputs = self._packed.linear(inputs)
-            return outputs if self.bias is None else outputs + self.bias
         if inputs.requires_grad or not inputs.numel():  # the packed product has no gradient
             return nn.functional.linear(inputs, self.weight, self.bias)
         if self._onednn:
@@ -65,22 +61,33 @@ def filler(rows: int, like: Tensor) -> int:
     return -rows % (4 if rows <= 8 else 16 if rows <= 64 else 32)
 
 
-def pack(model: nn.Module, *, int8: bool = False) -> Packs:
-    """Of each linear layer that loses nothing by it, or with `int8` of all that can be rounded.
+def pack(model: nn.Module) -> Packs:
+    """Of each linear layer that loses nothing by it. Its weights must not change afterwards."""
+    fitting = (linear for _, _, linear in _linears(model) if _fits(linear.weight))
+    return {linear.weight.data_ptr(): _packed(linear.weight, linear.bias) for linear in fitting}
 
-    Its weights must not change afterwards.
-    """
-    fitting = (linear for _, _, linear in _linears(model) if _takes(linear, int8))
-    return {linear.weight.data_ptr(): _pack_of(linear, int8) for linear in fitting}
+
+def pack_int8(model: nn.Module) -> Packs:
+    """Of each linear layer that gains by being rounded. The weights are left as they are."""
+    weights = (linear.weight for _, _, linear in _linears(model))
+    packs = {weight.data_ptr(): Int8Matrix(weight) for weight in weights if is_worth_int8(weight)}
+    linux.trim_heap()
+    return packs
 
 
 def use(model: nn.Module, packs: Packs) -> None:
+    """Around int8 layers, the rest of the model is put in float32, which FBGEMM takes and gives."""
     for parent, name, linear in _linears(model) if packs else ():
-        if (packed := packs.get(linear.weight.data_ptr())) is not None:
+        packed = packs.get(linear.weight.data_ptr())
+        if isinstance(packed, Int8Matrix):
+            setattr(parent, name, Int8Linear(packed, linear.bias))
+        elif packed is not None:
             setattr(parent, name, PackedLinear(packed, linear.bias, linear.weight))
+    if any(isinstance(packed, Int8Matrix) for packed in packs.values()):
+        model.float()
 
 
-def shrink(model: nn.Module, *, int8: bool = False) -> None:
+def shrink(model: nn.Module) -> None:
     """Pack in place of the weights, one by one, so that both are never held for all.
 
     They are destroyed, in any model that shares them too. One that two modules of this model
@@ -90,8 +97,8 @@ def shrink(model: nn.Module, *, int8: bool = False) -> None:
     for parent, name, linear in _linears(model):
         weight = linear.weight
         alone = users[weight.data_ptr()] == 1
-        if _takes(linear, int8) and (alone or int8 or weight.dtype == torch.float32):
-            setattr(parent, name, PackedLinear(_pack_of(linear, int8), linear.bias))
+        if _fits(weight) and (alone or weight.dtype == torch.float32):
+            setattr(parent, name, PackedLinear(_packed(weight, linear.bias), linear.bias))
             if alone:
                 linux.discard(weight)
     linux.trim_heap()
@@ -101,19 +108,6 @@ def _linears(model: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Linear]]:
     for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
         parent, _, own = name.rpartition(".")
         yield model.get_submodule(parent), own, model.get_submodule(name)  # type: ignore[misc]
-
-
-def _takes(linear: nn.Linear, int8: bool) -> bool:
-    weight = linear.weight
-    if type(weight) is not nn.Parameter or not weight.is_cpu:
-        return False
-    if int8:  # a narrow matrix, such as a LoRA's or a router's, would gain nothing for its error
-        return min(weight.shape) >= _NARROWEST_INT8
-    return _fits(weight)
-
-
-def _pack_of(linear: nn.Linear, int8: bool) -> Any:
-    return Int8Matrix(linear.weight) if int8 else _packed(linear.weight, linear.bias)
 
 
 def _packed(weight: Tensor, bias: Tensor | None) -> Any:
@@ -160,6 +154,8 @@ def _onednn_has_bfloat16() -> bool:
 
 @torch.no_grad()
 def _fits(weight: Tensor) -> bool:
+    if type(weight) is not nn.Parameter or not weight.is_cpu:
+        return False
     if weight.dtype not in (torch.bfloat16, torch.float32) or not _can_pack(weight.dtype):
         return False
     return weight.dtype == torch.bfloat16 or all(
