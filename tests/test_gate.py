@@ -36,6 +36,15 @@ def test_firm_memory_counts_only_against_passages_that_lack_its_answer():
     }
 
 
+def test_a_yes_is_confirmed_by_the_draft_since_no_passage_has_the_word():
+    yes, asked = (
+        Memory("Yes, it is.", "Yes", FIRM),
+        ("Is Paris in France?", "Paris lies in France."),
+    )
+    assert not memory.scalars(yes, "yes", -0.1, *asked)["memory_unconfirmed"]
+    assert memory.scalars(yes, "No", -5, *asked)["memory_unconfirmed"]
+
+
 @pytest.mark.parametrize(
     "groups", [["prompt-state"], ["closed-book", "draft"], ["draft-states", "closed-book"]]
 )

@@ -7,7 +7,7 @@ These features do not depend on style.
 from robust_rag.check import closed_book
 from robust_rag.check.evidence import Features, Memory
 from robust_rag.check.features import clipped
-from robust_rag.check.matching import gives, same
+from robust_rag.check.matching import gives, polarity, same
 from robust_rag.generators import Capabilities, Session
 
 _FIRMNESS = (
@@ -42,6 +42,8 @@ def scalars(
     """Memory's firmness speaks against the passages only where they do not confirm its answer."""
     in_passages = gives(context, memory.answer, question)
     is_draft = same(draft, memory.answer, question)
+    if yes_or_no := polarity(memory.answer or ""):  # a passage says either without the word
+        in_passages = is_draft = polarity(draft or "") == yes_or_no
     unconfirmed = not in_passages
     values = (
         in_passages,
