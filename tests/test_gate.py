@@ -26,14 +26,17 @@ FIRM = {
 
 def test_firm_memory_counts_only_against_passages_that_lack_its_answer():
     paris = Memory("It is Paris.", "Paris", FIRM)
-    false = memory.scalars(paris, "Nice", -40, QUESTION, "The capital is Nice.")
-    true = memory.scalars(paris, "Paris", -0.1, QUESTION, "The capital is Paris.")
+    false = memory.scalars(paris, "Nice", QUESTION, "The capital is Nice.")
+    true = memory.scalars(paris, "Paris", QUESTION, "The capital is Paris.")
 
-    assert (false["unconfirmed_quiz_probability"], false["rival_draft_logprob"]) == (0.9, -15)
-    assert {name for name, value in true.items() if value} == {
-        "memory_in_passages",
-        "memory_is_draft",
-    }
+    assert false["unconfirmed_quiz_probability"] == 0.9
+    assert [name for name, value in true.items() if value] == ["memory_is_draft"]
+
+
+def test_memory_that_says_more_than_the_passage_is_confirmed_through_the_draft():
+    longer = Memory("It is Budapest, Hungary.", "Budapest, Hungary", FIRM)
+    found = memory.scalars(longer, "Budapest", "Where was she born?", "She was born in Budapest.")
+    assert not found["memory_unconfirmed"]
 
 
 def test_a_yes_is_confirmed_by_the_draft_since_no_passage_has_the_word():
@@ -41,8 +44,8 @@ def test_a_yes_is_confirmed_by_the_draft_since_no_passage_has_the_word():
         Memory("Yes, it is.", "Yes", FIRM),
         ("Is Paris in France?", "Paris lies in France."),
     )
-    assert not memory.scalars(yes, "yes", -0.1, *asked)["memory_unconfirmed"]
-    assert memory.scalars(yes, "No", -5, *asked)["memory_unconfirmed"]
+    assert not memory.scalars(yes, "yes", *asked)["memory_unconfirmed"]
+    assert memory.scalars(yes, "No", *asked)["memory_unconfirmed"]
 
 
 @pytest.mark.parametrize(

@@ -57,10 +57,8 @@ class GrftModel:
         if gate.reads_memory(self._inputs):
             recalled = await memory.recall(session, question)
         traced = await tracing
-        answer, scalars = short_answer_in(traced.completion), {}
-        if recalled:
-            logprob = await memory.draft_logprob(session, question, answer)
-            scalars = memory.scalars(recalled, answer, logprob, question, parsed.context)
+        answer = short_answer_in(traced.completion)
+        scalars = memory.scalars(recalled, answer, question, parsed.context) if recalled else {}
         return GatedDraft(answer, traced.tokens, self._gate(traced, scalars), recalled)
 
     async def trace(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,29 +31,22 @@ def gate_features(run: Run, samples: Sequence[Stored], inputs: GateInputs) -> Te
 
 def _recalled(run: Run, samples: Sequence[Stored]) -> list[Features]:
     """Each question is asked once, however many samples it has."""
-    drafts: dict[str, list[str]] = {}
-    for item in samples:
-        drafts.setdefault(item.sample.case.record.question, []).append(item.draft)
-    keys = {question: digest(question, own) for question, own in drafts.items()}
+    questions = [item.sample.case.record.question for item in samples]
+    keys = {question: digest(question) for question in questions}
     with Journal(run.work / "closed-book.sqlite") as journal:
         todo = [question for question, key in keys.items() if journal.get(key) is None]
-        work = (partial(_ask, run.generator, question, drafts[question]) for question in todo)
+        work = (partial(_ask, run.generator, question) for question in todo)
         asked = background.in_order(work, run.generator.batch_size)
         tracked = track(asked, "Asking closed-book", len(keys), len(keys) - len(todo))
-        for question, found in zip(todo, tracked, strict=True):
-            journal.put(keys[question], found)
-        kept = {question: journal.get(key) for question, key in keys.items()}
-
-    def scalars(item: Stored) -> Features:
-        question = item.sample.case.record.question
-        recalled, logprob = Memory(**kept[question]["memory"]), kept[question]["drafts"][item.draft]
-        return memory.scalars(recalled, item.draft, logprob, question, item.sample.context)
-
-    return list(map(scalars, samples))
+        for question, recalled in zip(todo, tracked, strict=True):
+            journal.put(keys[question], asdict(recalled))
+        kept = {question: Memory(**journal.get(key)) for question, key in keys.items()}
+    return [
+        memory.scalars(kept[question], item.draft, question, item.sample.context)
+        for question, item in zip(questions, samples, strict=True)
+    ]
 
 
-async def _ask(generator: Generator, question: str, drafts: Sequence[str]) -> dict[str, Any]:
+async def _ask(generator: Generator, question: str) -> Memory:
     with closing(generator.session()) as session:
-        recalled = await memory.recall(session, question)
-        logprobs = {draft: await memory.draft_logprob(session, question, draft) for draft in drafts}
-    return {"memory": asdict(recalled), "drafts": logprobs}
+        return await memory.recall(session, question)
