@@ -10,11 +10,12 @@ from robust_rag import RobustLLM
 from robust_rag.engine.cache import KVCache
 from robust_rag.engine.load import load_model
 from robust_rag.engine.network import Segment
-from robust_rag.errors import InputError
+from robust_rag.errors import DataError, InputError
 from robust_rag.evaluate.processes import Team
 from robust_rag.generators.local import LocalGenerator
 from robust_rag.runtime import int8
 from robust_rag.runtime.int8 import Int8Matrix
+from robust_rag.train import tuning
 from robust_rag.train.rl.plan import Plan
 from robust_rag.train.rl.policy import Policy
 
@@ -99,6 +100,11 @@ def test_a_pass_that_asks_for_no_logits_and_a_lora_both_work(tmp_path):
     assert policy.sampler.network([Segment(range(9), KVCache(), 1)])[0, 7] > before[0, 7] + 0.01
     saved_weights = policy.saved.state_dict().items()
     assert any(weight.any() for name, weight in saved_weights if "lora_B" in name)
+
+
+def test_the_supervised_trainers_refuse_it(recipe, tmp_path):
+    with pytest.raises(DataError, match="int8"):
+        tuning.run("lora", recipe.model_copy(update={"dtype": "int8"}), tmp_path / "out")
 
 
 def test_it_answers_and_is_refused_where_it_cannot_run(tmp_path, monkeypatch):

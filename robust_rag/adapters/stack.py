@@ -59,10 +59,8 @@ class Stack:
             raise _no_memory_error(model.name)
 
     def judging(self, base: LanguageModel, method: str) -> store.Weights | None:
-        """Under the judge, "auto" takes no weights that leave its verdicts as they are."""
         weights = store.for_model(base, self._chosen) if self._chosen or self._auto else None
-        is_idle = self._auto and method == "robust" and not store.own_calibration(weights)
-        return None if is_idle else weights
+        return store.if_calibrated(weights) if self._auto and method == "robust" else weights
 
     def tuned(self, base: LanguageModel) -> LanguageModel:
         if self.edits:

@@ -140,6 +140,11 @@ def own_calibration(weights: Weights | None) -> Calibration | None:
     return config_of(weights).judge if weights else None
 
 
+def if_calibrated(weights: Weights | None) -> Weights | None:
+    """Bundled weights with no calibration change none of the judge's verdicts, so it takes none."""
+    return weights if own_calibration(weights) else None
+
+
 def reader_revision(weights: Weights | None) -> str | None:
     """None leaves the answer extractor at our pin, which the general calibrations were made at."""
     return config_of(weights).reader_revision if weights else None

@@ -42,11 +42,16 @@ def load_model(
     if isinstance(model, str | os.PathLike):
         target = pick_device(device)
         if dtype == "int8" and not (target.type == "cpu" and int8.is_available()):
-            raise InputError("dtype='int8' needs an x86 CPU as the device. Use dtype='auto'.")
+            raise InputError(
+                "dtype='int8' needs device='cpu' on an x86 CPU, and a torch with FBGEMM. "
+                "Otherwise use dtype='auto'."
+            )
         # Weights that are to be rounded stay as their file has them, and so are never copied whole.
         stored_as = "auto" if dtype == "int8" else pick_dtype(dtype, target)
         placement = {"device_map": target, "dtype": stored_as}
         loaded = from_pretrained(AutoModelForCausalLM, model, placement | options)
+        if dtype == "int8" and getattr(loaded.config, "quantization_config", None):
+            raise InputError(f"{model} is quantised already. Use dtype='auto', not 'int8'.")
         commit = loaded_commit(model, options["revision"], options.get("cache_dir"))
     elif isinstance(model, PreTrainedModel):
         loaded, commit = model, None

@@ -104,7 +104,7 @@ def load(bench: Bench, chosen: Sequence[Choice], paths: dict[str, Path]) -> list
             config = folder.read_config(path, tuned.TunedConfig)
             method = of_rl(tuned.load(path, model), config, config.weights_sha256)
             if choice.name == "rl-robust":
-                method = _under_judge(method, store.for_model(model, None))
+                method = _under_judge(method, store.if_calibrated(store.for_model(model, None)))
             return replace(method, parameters=method.parameters + tuned.count_parameters(path))
         if path and choice.name in choices.TUNED:
             config = folder.read_config(path, tuned.TunedConfig)
@@ -112,7 +112,7 @@ def load(bench: Bench, chosen: Sequence[Choice], paths: dict[str, Path]) -> list
             return replace(method, parameters=tuned.count_parameters(path))
         weights = None if choice.weights == choices.NONE else grft_weights(model, path)
         if choice.name == "robust":
-            return of_judge(bench, weights)
+            return of_judge(bench, weights if path else store.if_calibrated(weights))
         return of_grft(choice.name, bench, store.require_grft(model, weights))
 
     return [replace(one(choice), label=choice.label) for choice in chosen]

@@ -50,7 +50,8 @@ def write(
         "by_false_passages": measures.by_false_passages(outcomes),
     }
     bench = methods[0].bench
-    dtype = "int8" if plan.dtype == "int8" else str(bench.dtype).removeprefix("torch.")
+    is_rounded = plan.dtype == "int8" and not plan.on_server
+    dtype = "int8" if is_rounded else str(bench.dtype).removeprefix("torch.")
     where = "on a server" if plan.on_server else f"in {dtype}"
     commit = None if plan.on_server else loaded_commit(plan.model, plan.revision)
     results = {

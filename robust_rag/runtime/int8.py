@@ -84,8 +84,16 @@ class _Product(torch.autograd.Function):
         return context.matrix._transposed._multiply(gradient), None
 
 
+@cache
 def is_available() -> bool:
-    return torch.backends.quantized.engine in ("x86", "fbgemm")
+    """By a trial, since the operators are private to torch."""
+    if torch.backends.quantized.engine not in ("x86", "fbgemm"):
+        return False
+    ones = torch.ones(_NARROWEST, _NARROWEST, dtype=torch.float32, device="cpu")
+    try:
+        return torch.allclose(Int8Matrix(ones).linear(ones), ones @ ones, rtol=0.05)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def is_worth_int8(weight: Tensor) -> bool:

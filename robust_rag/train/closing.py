@@ -1,5 +1,6 @@
 """The held-out figures that a trainer prints, and puts in its model card."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +18,8 @@ from robust_rag.journal import Journal
 from robust_rag.train.recipe import HeldOutTest
 from robust_rag.train.runs import Run
 
+log = logging.getLogger(__name__)
+
 _NONE = "This run measured nothing. `robust-rag eval` does, on questions that training did not see."
 
 
@@ -27,6 +30,8 @@ class Closing:
         self._run, self._bench = run, Bench.local(run.generator)
         self._plain = methods.untrained("plain", self._bench)
         every = {title: _cases(run, test) for title, test in run.recipe.held_out_tests.items()}
+        for title in (title for title in run.recipe.tests if not every[title]):
+            log.warning(f"No question fits the test {title!r}.")
         self._tests = {title: cases for title, cases in every.items() if cases}
 
     def of_grft(self, adapter: Adapter, with_paper_gate: Adapter | None) -> str:

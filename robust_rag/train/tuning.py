@@ -47,6 +47,8 @@ def run(
     work: Path | None = None,
 ) -> str:
     """Train, measure and save, going on from any interrupted run. Returns the held-out figures."""
+    if recipe.dtype == "int8":
+        raise DataError(f"The trainer {kind} does not run in int8. Set dtype=auto.")
     with started(recipe, out, overwrite=overwrite, work=work, tunes_all=kind == "full") as now:
         config = now.config(kind)
         examples = _examples(now)
