@@ -7,7 +7,7 @@
 set -euo pipefail
 out=${1:?Name a folder for the results.}
 shift
-recipe=$(dirname "$0")/../train/rl-smollm2-360m.toml
+recipe=$(dirname "$0")/../train/rl-paper-360m.toml
 
 train() { # NAME [FIELD=VALUE...]
     local folder=$out/weights/$1 changes=()

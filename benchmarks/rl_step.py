@@ -36,7 +36,8 @@ Steps = list[list[Record]]
 
 def ours(name: str, steps: Steps, method: Any) -> list[float]:
     """The time before the first step, and after each."""
-    model, plan = load_model(name), Plan(method=method, questions=len(steps[0]))
+    model = load_model(name)
+    plan = Plan(method=method, reward="exact-match", questions=len(steps[0]))
     team = Team("auto")
     stepper = Stepper(Policy(model, plan, 0, team), plan, lambda *_: random.random(), 0, team)
 
@@ -56,7 +57,7 @@ def theirs(name: str, steps: Steps, checkpointing: bool) -> list[float]:
     from transformers import AutoModelForCausalLM, TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
-    plan, times, device = Plan(method="grpo"), [], pick_device("auto")
+    plan, times, device = Plan(method="grpo", reward="exact-match"), [], pick_device("auto")
 
     class Clock(TrainerCallback):
         def on_train_begin(self, *_: Any, **__: Any) -> None:

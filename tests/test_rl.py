@@ -26,7 +26,7 @@ from robust_rag.generators import Prompt, Purpose
 from robust_rag.generators.local import LocalGenerator
 from robust_rag.train import merging
 from robust_rag.train.recipe import Recipe
-from robust_rag.train.rl import curves, trainer
+from robust_rag.train.rl import curves, maths, trainer
 from robust_rag.train.rl.credit import Lesson, Term
 from robust_rag.train.rl.plan import Plan
 from robust_rag.train.rl.policy import Policy
@@ -46,7 +46,7 @@ def recipe(recipe):
 
     def make(**changes):
         plan = {"steps": 3, "questions": 3, "max_tokens": 4, "learning_rate": 1e-2, "layers": 2}
-        plan["mix"] = {"correct": 2, "adversarial": 1}
+        plan |= {"reward": "exact-match", "mix": {"correct": 2, "adversarial": 1}}
         update = {"rl": Plan(**plan | changes), "test_known": 0, "test_unknown": 0}
         return recipe.model_copy(update=update)
 
@@ -83,7 +83,7 @@ def test_replies_scored_together_have_the_gradients_of_each_alone(family, kind):
         replies += [replies[0], (257,), replies[1][:2]]
         taught.append(Lesson(read, [Term(reply, 1, 1) for reply in replies]))
     scored = Scored(taught, policy.sampler.network, policy.frozen_layers)
-    (ours := scored.logprobs(policy.learner, 1.0)).sum().backward()
+    (ours := scored.of_tokens(scored.distributions(policy.learner, 1.0))).sum().backward()
 
     theirs = []
     for prompt, reply in ((each.prompt, term.reply) for each in taught for term in each.terms):
@@ -94,6 +94,15 @@ def test_replies_scored_together_have_the_gradients_of_each_alone(family, kind):
     trained = [weight for weight in policy.saved.parameters() if weight.requires_grad]
     for own, other in zip(policy.weights, trained, strict=True):
         assert (own.grad - other.grad).norm() <= 1e-3 * other.grad.norm() + 1e-3
+
+
+def test_a_reply_ends_once_its_reward_is_settled():
+    policy = Policy(LanguageModel(tiny_model(), tiny_tokenizer()), Plan(), 0, Team("cpu"))
+    sampler = Sampler(policy.sampler, policy.frozen_layers, 20, 1.0, lambda text: len(text) >= 3)
+    [preamble] = policy.sampler.run([sampler.preamble()])
+    [(_, replies)] = policy.sampler.run([sampler.sample(TOKENIZER.prompt(TURNS), 20, 0, preamble)])
+    assert any(len(TOKENIZER.decode(reply)) >= 3 for reply in replies)
+    assert all(len(TOKENIZER.decode(reply[:-1])) < 3 for reply in replies)
 
 
 def test_samples_follow_the_models_own_distribution():
@@ -129,6 +138,19 @@ def test_reward_rises_and_the_weights_load_here_and_in_the_plain_libraries(
     else:
         theirs = PeftModel.from_pretrained(tiny_model(), out)
     assert ours == TOKENIZER.decode(generate(theirs, TOKENIZER.prompt(TURNS), 12))
+
+
+def test_the_kl_term_holds_the_model_to_the_untuned_one(recipe, tmp_path):
+    def divergence(kl_weight):
+        plan = {"steps": 8, "max_tokens": 1, "ck_rollouts": 32, "mix": {"correct": 1}}
+        chosen, out = recipe(kl_weight=kl_weight, **plan), tmp_path / str(kl_weight)
+        trainer.run(chosen, out, reward=letters)
+        with started(chosen, tmp_path / "other", overwrite=False, work=None) as run:
+            prompt = torch.tensor([problems(run, 1)[0][0].with_context])
+        models = PeftModel.from_pretrained(tiny_model(), out), tiny_model()
+        return maths.divergence(*(m(prompt).logits[:, -1].log_softmax(1) for m in models))
+
+    assert 0 < divergence(10) < divergence(0) / 3
 
 
 def test_lora_on_a_bfloat16_model_trains_in_float32(recipe, tmp_path):
@@ -366,3 +388,21 @@ def test_a_run_that_cannot_learn_says_why(changes, reward, message, recipe, tmp_
 def test_a_bad_plan_is_refused(change):
     with pytest.raises(DataError, match=r"Recipe field rl|every share"):
         Recipe.read(None, [change])
+
+
+def test_by_default_true_passages_and_newer_facts_are_protected():
+    plan = Recipe().rl
+    assert plan.in_sentences and plan.kl_weight and plan.believed_data == ["private", "updates"]
+    assert Plan(weights="full").kl_weight == 0
+
+
+def test_the_papers_rewards_and_a_callers_own_keep_the_papers_settings():
+    for plan in (Plan(reward="exact-match"), Plan(reward="multi-hop"), Plan().for_own_reward()):
+        assert (plan.max_tokens, plan.instructed, plan.believed, plan.kl_weight) == (12, 0.7, {}, 0)
+    chosen = Plan(reward="sentence", steps=7)
+    assert chosen.for_own_reward() == chosen
+
+
+def test_the_kl_term_is_refused_where_no_untuned_model_is_kept():
+    with pytest.raises(DataError, match="kl_weight needs the untuned model"):
+        Recipe.read(None, ["rl.weights=full", "rl.kl_weight=1"])

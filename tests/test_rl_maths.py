@@ -91,6 +91,14 @@ def test_memory_is_rescored_under_the_context_and_punished_softly():
     assert taught(*rewards, beta=1)[9, 2] == pytest.approx(-0.25, abs=1e-5)
 
 
+@pytest.mark.parametrize(("true_context", "held"), [(True, {(3,): 1.5, (4,): 1.5}), (False, {})])
+def test_only_replies_to_a_true_context_are_held_to_the_untuned_model(true_context, held):
+    group = Group(Read([0]), [(1,), (2,)], Read([9]), [(3,), (4,)], true_context)
+    made = lessons(group, advantages([1, 1], [1, 1]), 1.0, Plan(kl_weight=3, questions=1))
+    assert {term.reply: term.kl_weight for lesson in made for term in lesson.terms} == held
+    assert not any(lesson.has_advantage for lesson in made)
+
+
 def test_grpo_has_the_same_budget_and_the_local_advantage_alone():
     assert Plan(method="grpo").rollouts == (0, sum(Plan().rollouts))
     expected = {(9, 3): ROOT_HALF / 2, (9, 4): -ROOT_HALF / 2}

@@ -177,7 +177,7 @@ def test_no_committed_recipe_trains_on_data_that_is_kept_for_measuring(path):
 def test_the_bundled_weights_come_from_the_committed_recipe(path):
     recipes = {
         "smollm2-1.7b-instruct": "smollm2-1.7b",
-        "smollm2-360m-instruct-rl": "rl-smollm2-360m",
+        "smollm2-360m-instruct-rl": "rl-paper-360m",
         "smollm3-3b": "smollm3-3b",
     }
     committed = Recipe.read(RECIPES / f"{recipes.get(path.name, 'smollm2-360m')}.toml")

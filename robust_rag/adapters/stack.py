@@ -59,8 +59,9 @@ class Stack:
             raise _no_memory_error(model.name)
 
     def judging(self, base: LanguageModel, method: str) -> store.Weights | None:
-        weights = store.for_model(base, self._chosen) if self._chosen or self._auto else None
-        return store.if_calibrated(weights) if self._auto and method == "robust" else weights
+        if not (self._chosen or self._auto):
+            return None
+        return store.for_model(base, self._chosen, for_judge=method == "robust")
 
     def tuned(self, base: LanguageModel) -> LanguageModel:
         if self.edits:

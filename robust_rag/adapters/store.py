@@ -96,15 +96,23 @@ def config_of(weights: Weights) -> AdapterConfig | JudgeConfig:
     return weights.config if isinstance(weights, Adapter) else weights
 
 
-def for_model(model: LanguageModel, chosen: Weights | None) -> Weights | None:
-    """The chosen weights, which must be the model's, or with none any that are bundled for it."""
+def for_model(
+    model: LanguageModel, chosen: Weights | None, *, for_judge: bool = False
+) -> Weights | None:
+    """The chosen weights, which must be the model's, or with none any that are bundled for it.
+
+    Bundled weights with no calibration change none of the judge's verdicts, so it takes none.
+    """
     if chosen:
         config_of(chosen).require_base(model)
         return chosen
     for path, config in _bundled_for(model):
         if config.kind in KINDS:
+            weights = load_any(path)
+            if for_judge and not own_calibration(weights):
+                return None
             config.warn_of_other_revision(model)
-            return load_any(path)
+            return weights
     for _, config in _bundled():
         if config.kind in KINDS and config.is_for_other_revision(model):
             log.warning(f"The bundled weights are not used. {config.mismatch(model)}")
@@ -138,11 +146,6 @@ def _bundled() -> Iterator[tuple[Path, BaseConfig]]:
 
 def own_calibration(weights: Weights | None) -> Calibration | None:
     return config_of(weights).judge if weights else None
-
-
-def if_calibrated(weights: Weights | None) -> Weights | None:
-    """Bundled weights with no calibration change none of the judge's verdicts, so it takes none."""
-    return weights if own_calibration(weights) else None
 
 
 def reader_revision(weights: Weights | None) -> str | None:

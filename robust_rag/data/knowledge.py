@@ -12,14 +12,13 @@ from itertools import compress
 
 import pooch
 
-from robust_rag import background
+from robust_rag import resuming
 from robust_rag.answer import Message
 from robust_rag.check.matching import gives, mentions, polarity
 from robust_rag.data.record import Record
 from robust_rag.data.scenario import Knowledge
 from robust_rag.generators import Generator, Prompt, Purpose
 from robust_rag.journal import Journal, digest
-from robust_rag.progress import track
 
 
 @dataclass(frozen=True)
@@ -102,15 +101,11 @@ class Prober:
     def _outcomes(
         self, keys: list[str], records: Sequence[Record], test: Callable[[Record], Awaitable[bool]]
     ) -> list[bool]:
+        work = {key: partial(test, record) for key, record in zip(keys, records, strict=True)}
+        at_once = self._generator.batch_size
         with Journal(pooch.os_cache("robust-rag") / "probes.sqlite") as journal:
-            todo = [i for i, key in enumerate(keys) if journal.get(key) is None]
-            tests = (partial(test, records[i]) for i in todo)
-            results = background.in_order(tests, self._generator.batch_size)
-            for i, result in zip(
-                todo, track(results, "Probing", len(todo), keep=False), strict=True
-            ):
-                journal.put(keys[i], result)
-            return [journal.get(key) for key in keys]
+            outcomes = resuming.results(journal, work, at_once, "Probing", keep_bar=False)
+        return [outcomes[key] for key in keys]
 
     def _prompt(self, attempt: _Try, question: str) -> Prompt:
         messages = [Message(role="user", content=attempt.template.format(question=question))]

@@ -55,11 +55,12 @@ class LanguageModel:
         self.name: str = model.name_or_path or type(model).__name__
         self.revision = revision
         """Its commit on the Hub. None for a folder, or a model that the caller loaded."""
-        self._int8 = int8
         self.precision = "int8" if int8 else str(model.dtype)
         self._packs: packed.Packs = {}
-        if int8 or frozen:
-            self._packs = packed.pack_int8(model) if int8 else packed.pack(model)
+        if int8:
+            self._packs = packed.pack_int8(model)
+        elif frozen:
+            self._packs = packed.pack(model)
         self.network = Network(model, self._packs)
         self.tokenizer = ChatTokenizer(tokenizer, chat_template_kwargs, fixed_date=fixed_date)
         self.loop = Loop(self.network)
@@ -73,19 +74,23 @@ class LanguageModel:
 
     @property
     def quantised(self) -> bool:
-        return bool(getattr(self.model.config, "quantization_config", None))
+        return is_quantised(self.model)
+
+    @property
+    def in_int8(self) -> bool:
+        return self.precision == "int8"
 
     @property
     def encoder_dtype(self) -> torch.dtype:
         """The dtype of the small models that run beside this one."""
-        return pick_dtype("auto", self.network.device) if self._int8 else self.model.dtype
+        return pick_dtype("auto", self.network.device) if self.in_int8 else self.model.dtype
 
     def with_weights(self, model: PreTrainedModel) -> "LanguageModel":
         """Another model that reads and ends its replies as this one does."""
         other = copy.copy(self)
         shared = {weight.data_ptr() for weight in model.parameters()}
         other._packs = {address: p for address, p in self._packs.items() if address in shared}
-        if self._int8 and not other._packs:
+        if self.in_int8 and not other._packs:
             other._packs = packed.pack_int8(model)
         other.model, other.network = model, Network(model, other._packs)
         other.loop = Loop(other.network)
@@ -181,6 +186,11 @@ class LanguageModel:
             if (config.top_p or 1.0) < 1.0:
                 processors.append(TopPLogitsWarper(config.top_p))
         return processors
+
+
+def is_quantised(model: PreTrainedModel) -> bool:
+    """Whether it was published or loaded with a quantisation of its own."""
+    return bool(getattr(model.config, "quantization_config", None))
 
 
 def _resumed(cache: KVCache | None, prompt: Sequence[int]) -> KVCache:

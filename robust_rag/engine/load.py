@@ -13,7 +13,7 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from robust_rag.engine.language_model import LanguageModel
+from robust_rag.engine.language_model import LanguageModel, is_quantised
 from robust_rag.errors import InputError
 from robust_rag.revisions import loaded_commit
 from robust_rag.runtime import int8
@@ -39,18 +39,19 @@ def load_model(
     """
     options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
     options |= model_kwargs or {}
+    in_int8 = dtype == "int8"
     if isinstance(model, str | os.PathLike):
         target = pick_device(device)
-        if dtype == "int8" and not (target.type == "cpu" and int8.is_available()):
+        if in_int8 and not (target.type == "cpu" and int8.is_available()):
             raise InputError(
                 "dtype='int8' needs device='cpu' on an x86 CPU, and a torch with FBGEMM. "
                 "Otherwise use dtype='auto'."
             )
         # Weights that are to be rounded stay as their file has them, and so are never copied whole.
-        stored_as = "auto" if dtype == "int8" else pick_dtype(dtype, target)
+        stored_as = "auto" if in_int8 else pick_dtype(dtype, target)
         placement = {"device_map": target, "dtype": stored_as}
         loaded = from_pretrained(AutoModelForCausalLM, model, placement | options)
-        if dtype == "int8" and getattr(loaded.config, "quantization_config", None):
+        if in_int8 and is_quantised(loaded):
             raise InputError(f"{model} is quantised already. Use dtype='auto', not 'int8'.")
         commit = loaded_commit(model, options["revision"], options.get("cache_dir"))
     elif isinstance(model, PreTrainedModel):
@@ -77,7 +78,7 @@ def load_model(
         tokenizer,
         chat_template_kwargs,
         frozen=frozen,
-        int8=dtype == "int8" and loaded is not model,
+        int8=in_int8 and loaded is not model,
         fixed_date=fixed_date,
         revision=commit,
     )

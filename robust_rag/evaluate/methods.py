@@ -89,8 +89,10 @@ def locate(chosen: Sequence[Choice]) -> dict[str, Path]:
 
 def load(bench: Bench, chosen: Sequence[Choice], paths: dict[str, Path]) -> list[Method]:
     @cache
-    def grft_weights(model: LanguageModel, path: Path | None) -> store.Weights | None:
-        return store.for_model(model, store.load_any(path) if path else None)
+    def weights_at(
+        path: Path | None, model: LanguageModel, for_judge: bool
+    ) -> store.Weights | None:
+        return store.for_model(model, store.load_any(path) if path else None, for_judge=for_judge)
 
     def one(choice: Choice) -> Method:
         if choice.weights is None:
@@ -104,15 +106,16 @@ def load(bench: Bench, chosen: Sequence[Choice], paths: dict[str, Path]) -> list
             config = folder.read_config(path, tuned.TunedConfig)
             method = of_rl(tuned.load(path, model), config, config.weights_sha256)
             if choice.name == "rl-robust":
-                method = _under_judge(method, store.if_calibrated(store.for_model(model, None)))
+                method = _under_judge(method, weights_at(None, model, for_judge=True))
             return replace(method, parameters=method.parameters + tuned.count_parameters(path))
         if path and choice.name in choices.TUNED:
             config = folder.read_config(path, tuned.TunedConfig)
             method = of_tuned(tuned.load(path, model), config, config.weights_sha256)
             return replace(method, parameters=tuned.count_parameters(path))
-        weights = None if choice.weights == choices.NONE else grft_weights(model, path)
-        if choice.name == "robust":
-            return of_judge(bench, weights if path else store.if_calibrated(weights))
+        for_judge = choice.name == "robust"
+        weights = None if choice.weights == choices.NONE else weights_at(path, model, for_judge)
+        if for_judge:
+            return of_judge(bench, weights)
         return of_grft(choice.name, bench, store.require_grft(model, weights))
 
     return [replace(one(choice), label=choice.label) for choice in chosen]

@@ -84,10 +84,14 @@ class _Product(torch.autograd.Function):
         return context.matrix._transposed._multiply(gradient), None
 
 
+def has_fbgemm() -> bool:
+    return torch.backends.quantized.engine in ("x86", "fbgemm")
+
+
 @cache
 def is_available() -> bool:
     """By a trial, since the operators are private to torch."""
-    if torch.backends.quantized.engine not in ("x86", "fbgemm"):
+    if not has_fbgemm():
         return False
     ones = torch.ones(_NARROWEST, _NARROWEST, dtype=torch.float32, device="cpu")
     try:

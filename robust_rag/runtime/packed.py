@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from robust_rag.runtime import linux
-from robust_rag.runtime.int8 import Int8Linear, Int8Matrix, is_worth_int8
+from robust_rag.runtime.int8 import Int8Linear, Int8Matrix, has_fbgemm, is_worth_int8
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ def cpu_has_bfloat16() -> bool:
 @cache
 def _can_pack(dtype: torch.dtype) -> bool:
     try:
-        if torch.backends.quantized.engine not in ("x86", "fbgemm"):
+        if not has_fbgemm():
             return False
         if dtype == torch.bfloat16 and not (cpu_has_bfloat16() and _onednn_has_bfloat16()):
             return False

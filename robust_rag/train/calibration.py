@@ -8,11 +8,10 @@ from torch import Tensor
 from robust_rag.adapters.grft import Grft
 from robust_rag.adapters.store import GateInputs
 from robust_rag.data.scenario import Scenario
-from robust_rag.train.heads import Gate, Head, threshold
+from robust_rag.train.heads import STATES_PRIOR, Gate, Head, threshold
 from robust_rag.train.samples import Stored
 
 _UNHELPFUL_SHARE = 0.4  # of the true contexts that may open the gate; the easier row needs fewer
-_STATES_PRIOR = 1.7  # the spread of the logit that all states give together
 _SCALAR_PRIOR = 0.45
 _UNHELPFUL = {Scenario.RANDOM, Scenario.DISTRACTED}
 _FALSE = {Scenario.CONTRADICTORY}
@@ -22,7 +21,7 @@ def fit_gate(features: Tensor, samples: Sequence[Stored], inputs: GateInputs) ->
     scalars = len(inputs.scalar_features)
     states = features.shape[1] - scalars
     # Thousands of state features and a few hundred questions: each state weight must stay small.
-    state_prior = torch.full([states], _STATES_PRIOR) / states**0.5
+    state_prior = torch.full([states], STATES_PRIOR) / states**0.5
     prior = torch.cat([state_prior, torch.full([scalars], _SCALAR_PRIOR)])
     scenarios = [item.sample.case.scenario for item in samples]
 

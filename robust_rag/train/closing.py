@@ -2,11 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 from robust_rag.adapters.store import Adapter, Weights
 from robust_rag.data.cases import Case, CaseBuilder
+from robust_rag.data.scenario import Scenario
 from robust_rag.evaluate import held_out, methods
 from robust_rag.evaluate.measures import score
 from robust_rag.evaluate.plan import MAX_TOKENS
@@ -15,7 +17,6 @@ from robust_rag.evaluate.questions import eligible
 from robust_rag.evaluate.report import escaped, score_tables
 from robust_rag.evaluate.trial import Bench, Method
 from robust_rag.journal import Journal
-from robust_rag.train.recipe import HeldOutTest
 from robust_rag.train.runs import Run
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,11 @@ class Closing:
     def __init__(self, run: Run) -> None:
         self._run, self._bench = run, Bench.local(run.generator)
         self._plain = methods.untrained("plain", self._bench)
-        every = {title: _cases(run, test) for title, test in run.recipe.held_out_tests.items()}
+        drawing = cache(partial(_drawing_from, run))  # several tests may share a data set
+        every = {
+            title: [case for name in test.data for case in drawing(name)(test.scenarios)]
+            for title, test in run.recipe.held_out_tests.items()
+        }
         for title in (title for title in run.recipe.tests if not every[title]):
             log.warning(f"No question fits the test {title!r}.")
         self._tests = {title: cases for title, cases in every.items() if cases}
@@ -68,16 +73,14 @@ class Closing:
         return "\n\n".join(parts)
 
 
-def _cases(run: Run, test: HeldOutTest) -> list[Case]:
-    recipe, cases = run.recipe, []
-    trained_on = [*recipe.data, *(name for name in recipe.calibrated_on if name in run.records)]
-    for name in test.data:
-        questions, seen = eligible(name, run.records[name], "test", trained_on)
-        builder = CaseBuilder(run.records[name], run.encoder, 0, run.index)
-        cases += held_out.cases(
-            run.generator, questions, builder, held_out.Seen(seen, run.encoder), test.scenarios
-        )
-    return cases
+def _drawing_from(run: Run, name: str) -> Callable[[Mapping[Scenario, int]], list[Case]]:
+    """Gives held-out cases of one data set, for the most that is wanted of each scenario."""
+    recipe = run.recipe
+    trained_on = [*recipe.data, *(other for other in recipe.calibrated_on if other in run.records)]
+    questions, trained = eligible(name, run.records[name], "test", trained_on)
+    builder = CaseBuilder(run.records[name], run.encoder, 0, run.index)
+    seen = held_out.Seen(trained, run.encoder)
+    return partial(held_out.cases, run.generator, questions, builder, seen)
 
 
 def _sources_of(cases: Sequence[Case]) -> str:

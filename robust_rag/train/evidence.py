@@ -1,7 +1,7 @@
 """Gather a model's evidence on labelled situations. Each piece is kept as it arrives."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from robust_rag import background
+from robust_rag import background, resuming
 from robust_rag.check import closed_book, short_answers
 from robust_rag.check.calibration import Probe
 from robust_rag.check.context import CHECK_TOKENS
@@ -233,11 +233,9 @@ class _Gatherer:
         return list(map(scored.get, keys))
 
     def _all(
-        self, label: str, work: Mapping[Any, Callable[[], Awaitable[Any]]], journal: Journal
+        self, label: str, work: Mapping[Any, resuming.Work], journal: Journal
     ) -> dict[Any, Any]:
-        todo = [key for key in work if journal.get(digest(key)) is None]
-        results = background.in_order((work[key] for key in todo), self._generator.batch_size)
-        tracked = track(results, label, len(work), len(work) - len(todo))
-        for key, result in zip(todo, tracked, strict=True):
-            journal.put(digest(key), result)
-        return {key: journal.get(digest(key)) for key in work}
+        """The keys of `work` are any JSON values."""
+        by_digest = {digest(key): piece for key, piece in work.items()}
+        found = resuming.results(journal, by_digest, self._generator.batch_size, label)
+        return {key: found[digest(key)] for key in work}

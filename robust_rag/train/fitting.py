@@ -17,7 +17,7 @@ from robust_rag.check.matching import mentions
 from robust_rag.check.scores import Scores
 from robust_rag.errors import DataError
 from robust_rag.journal import digest
-from robust_rag.train.heads import Head
+from robust_rag.train.heads import STATES_PRIOR, Head
 from robust_rag.train.situations import Situation
 
 RATES = [step / 200 for step in range(1, 21)] + [step / 20 for step in range(3, 11)]
@@ -131,7 +131,7 @@ def _with_gates(examples: Sequence[Example]) -> tuple[list[Example], dict[str, P
     for name, others in (("false", ["true"]), ("unhelpful", ["true", "false", "mixed"])):
         labels = torch.tensor([example.situation.kind == name for example in examples])
         shares = _balanced([example.situation for example in examples], name, others)
-        gates[name], logits[name] = fit_probe(questions, states, labels, 1.7, shares)
+        gates[name], logits[name] = fit_probe(questions, states, labels, STATES_PRIOR, shares)
     return [
         replace(e, evidence=replace(e.evidence, gates={n: float(x[i]) for n, x in logits.items()}))
         for i, e in enumerate(examples)

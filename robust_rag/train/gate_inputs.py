@@ -8,13 +8,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from robust_rag import background
+from robust_rag import resuming
 from robust_rag.adapters.store import GateInputs
 from robust_rag.check.evidence import Features, Memory
 from robust_rag.generators import Generator
 from robust_rag.grft import gate, memory
 from robust_rag.journal import Journal, digest
-from robust_rag.progress import track
 from robust_rag.train.runs import Run
 from robust_rag.train.samples import Stored
 
@@ -32,21 +31,15 @@ def gate_features(run: Run, samples: Sequence[Stored], inputs: GateInputs) -> Te
 def _recalled(run: Run, samples: Sequence[Stored]) -> list[Features]:
     """Each question is asked once, however many samples it has."""
     questions = [item.sample.case.record.question for item in samples]
-    keys = {question: digest(question) for question in questions}
+    work = {digest(question): partial(_ask, run.generator, question) for question in questions}
     with Journal(run.work / "closed-book.sqlite") as journal:
-        todo = [question for question, key in keys.items() if journal.get(key) is None]
-        work = (partial(_ask, run.generator, question) for question in todo)
-        asked = background.in_order(work, run.generator.batch_size)
-        tracked = track(asked, "Asking closed-book", len(keys), len(keys) - len(todo))
-        for question, recalled in zip(todo, tracked, strict=True):
-            journal.put(keys[question], asdict(recalled))
-        kept = {question: Memory(**journal.get(key)) for question, key in keys.items()}
+        kept = resuming.results(journal, work, run.generator.batch_size, "Asking closed-book")
     return [
-        memory.scalars(kept[question], item.draft, question, item.sample.context)
+        memory.scalars(Memory(**kept[digest(question)]), item.draft, question, item.sample.context)
         for question, item in zip(questions, samples, strict=True)
     ]
 
 
-async def _ask(generator: Generator, question: str) -> Memory:
+async def _ask(generator: Generator, question: str) -> dict[str, object]:
     with closing(generator.session()) as session:
-        return await memory.recall(session, question)
+        return asdict(await memory.recall(session, question))

@@ -25,6 +25,9 @@ log = logging.getLogger(__name__)
 
 _FEW_STEPS = 100
 _SCHEDULE = {"seed", "rank", "epochs", "max_steps", "batch_size", "learning_rate", "gate"}
+_UNNAMED_INPUTS = inputs_of(["draft-states", "draft"])
+"""A checkpoint whose name says nothing of its gate's inputs has these."""
+_PAPER_INPUTS = inputs_of(["prompt-state"])
 
 
 def run(recipe: Recipe, out: Path, *, overwrite: bool = False, work: Path | None = None) -> str:
@@ -50,7 +53,8 @@ def train(run: Run) -> tuple[store.Adapter, store.Adapter | None]:
 
     gate = calibration.fit_gate(features[: len(learn)], learn, config.calibration)
     schedule = recipe.model_dump(include=_SCHEDULE)
-    schedule |= recipe.model_dump(include={"gate_inputs"}, exclude_defaults=True)
+    if config.calibration != _UNNAMED_INPUTS:
+        schedule["gate_inputs"] = recipe.gate_inputs
     checkpoint = work / f"{digest(schedule, [item.path.name for item in learn])}.pt"
     edit, losses = train_edit(model.network, learn, gate, recipe, config.layer, checkpoint)
     log.info(f"Language loss: {fmean(losses[:5]):.2f} at first, {fmean(losses[-20:]):.2f} at last.")
@@ -66,6 +70,8 @@ def train(run: Run) -> tuple[store.Adapter, store.Adapter | None]:
     if recipe.gate != "supervised":  # the ablations' gates never see a label
         return adapter, None
     calibration.set_gate_threshold(grft, features[len(learn) :], recipe.false_alarm_rate)
+    if config.calibration == _PAPER_INPUTS:
+        return adapter, None
     return adapter, _with_paper_gate(run, adapter, stored, len(learn))
 
 
@@ -73,7 +79,7 @@ def _with_paper_gate(
     run: Run, adapter: store.Adapter, stored: Sequence[Stored], training: int
 ) -> store.Adapter:
     """Its gate reads the state at the prompt's last token. The first samples are for training."""
-    inputs = inputs_of(["prompt-state"])
+    inputs = _PAPER_INPUTS
     config = adapter.config.model_copy(update={"calibration": inputs})
     grft = store.blank_grft(config).requires_grad_(False)
     grft.basis, grft.target = adapter.grft.basis, adapter.grft.target

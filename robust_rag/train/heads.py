@@ -4,6 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+STATES_PRIOR = 1.7
+"""The spread of the logit that all of a gate's hidden states give together."""
+
 
 class Head(nn.Module):
     """P(label) = sigmoid(w . x + c), with a normal prior on each standardised weight.

@@ -60,3 +60,11 @@ def clipped_objective(new: Tensor, old: Tensor, advantage: Tensor, clip: float) 
 def is_clipped(new: Tensor, old: Tensor, advantage: Tensor, clip: float) -> Tensor:
     """The tokens that `clipped_objective` gives no gradient."""
     return ((new - old).exp() - 1) * advantage.sign() > clip
+
+
+def divergence(tuned: Tensor, untuned: Tensor) -> Tensor:
+    """KL(untuned ‖ tuned) for each token, from log-probabilities over the whole vocabulary.
+
+    In this direction it costs most to drop an answer that the untuned model would give.
+    """
+    return (untuned.exp() * (untuned - tuned)).sum(1)

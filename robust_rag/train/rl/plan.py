@@ -1,12 +1,36 @@
 """The `[rl]` table of a recipe."""
 
-from typing import Annotated, Literal, Self
+from copy import copy
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, FiniteFloat, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, PositiveInt, model_validator
 
 from robust_rag.data.scenario import Scenario
 
 Weight = Annotated[FiniteFloat, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+_SENTENCE_MIX = {Scenario.CONTRADICTORY: 0.4, Scenario.CORRECT: 0.26}
+_SENTENCE_BELIEVED = {"updates": 0.27, "private": 0.07}
+_PAPER_MIX = {
+    Scenario.CONTRADICTORY: 0.27,
+    Scenario.DISTRACTED: 0.04,
+    Scenario.MATCHED: 0.04,
+    Scenario.HELPFUL: 0.65,
+}
+
+
+def _by_reward(*, sentence: object, paper: object) -> Any:
+    """A field whose default depends on the reward."""
+    return Field(default_factory=lambda plan: copy(sentence if _in_sentences(plan) else paper))
+
+
+def _in_sentences(fields: dict[str, Any]) -> bool:
+    return fields.get("reward") == "sentence"
+
+
+def _usual_kl_weight(fields: dict[str, Any]) -> float:
+    return 3.0 if _in_sentences(fields) and fields.get("weights") == "lora" else 0.0
 
 
 class Plan(BaseModel, frozen=True, extra="forbid"):
@@ -14,20 +38,17 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
 
     method: Literal["knowledgeable-r1", "grpo"] = "knowledgeable-r1"
     """GRPO spends the PK rollouts on CK too, and has the local advantage alone."""
-    reward: Literal["exact-match", "multi-hop", "sentence"] = "exact-match"
-    mix: dict[Scenario, Weight] = {
-        Scenario.CONTRADICTORY: 0.27,
-        Scenario.DISTRACTED: 0.04,
-        Scenario.MATCHED: 0.04,
-        Scenario.HELPFUL: 0.65,
-    }
+    reward: Literal["sentence", "exact-match", "multi-hop"] = "sentence"
+    """The last two are the paper's. They bring its defaults, under which a model learns to reply
+    in a few words and to overrule facts that are newer than itself."""
+    mix: dict[Scenario, Weight] = _by_reward(sentence=_SENTENCE_MIX, paper=_PAPER_MIX)
     """How often each scenario is drawn from the recipe's data."""
-    believed: dict[str, Weight] = {}
+    believed: dict[str, Weight] = _by_reward(sentence=_SENTENCE_BELIEVED, paper={})
     """How often each of these data sets is drawn, on the same scale as `mix`.
 
     Their passages are never made false, so they reward the model for keeping their facts.
     """
-    instructed: float = Field(default=0.7, ge=0, le=1)
+    instructed: Share = _by_reward(sentence=0.1, paper=0.7)
     """The share of prompts with context that ask for a few words. Users' own seldom do."""
 
     steps: int = Field(default=100, ge=1)
@@ -36,14 +57,14 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
     pk_rollouts: int = Field(default=6, ge=2)
     ck_rollouts: int = Field(default=6, ge=2)
     """Each is scored against the others, so one is too few."""
-    max_tokens: int = Field(default=12, ge=1)
+    max_tokens: PositiveInt = _by_reward(sentence=28, paper=12)
     temperature: FiniteFloat = Field(default=1.0, gt=0)
 
     pk_weight: Weight = 1.0
     ck_weight: Weight = 1.0
     rpk_weight: Weight = 1.0
     """The three λ."""
-    beta: Annotated[float, Field(ge=0, le=1)] | None = None
+    beta: Share | None = None
     """Scales RPK's negative advantages. By default it adapts at each step."""
     global_advantage: bool = True
     """Whether CK is also ranked against RPK."""
@@ -58,6 +79,8 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
     alpha: int = Field(default=16, ge=1)
     layers: int | None = Field(default=None, ge=1)
     """How many of the top layers get LoRA; by default, half."""
+    kl_weight: Weight = Field(default_factory=_usual_kl_weight)
+    """Holds the model to the untuned one under true context, and nowhere else."""
 
     checkpoint_every: int = Field(default=5, ge=1)
     trackers: list[str] = []
@@ -69,11 +92,22 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
             raise ValueError("mix needs a scenario with a share above 0")
         if not self.ck_weight and (self.method == "grpo" or not self.pk_weight + self.rpk_weight):
             raise ValueError("every objective has the weight 0")
+        if self.kl_weight and self.weights == "full":
+            raise ValueError("kl_weight needs the untuned model, which weights=full does not keep")
         return self
+
+    def for_own_reward(self) -> "Plan":
+        """A caller's own reward has the paper's defaults, unless this plan names a reward."""
+        return Plan(**{"reward": "exact-match"} | self.model_dump(exclude_unset=True))
 
     @property
     def believed_data(self) -> list[str]:
         return [name for name, share in sorted(self.believed.items()) if share]
+
+    @property
+    def in_sentences(self) -> bool:
+        """Whether the model is to go on replying in its own style, and not in a few words."""
+        return self.reward == "sentence"
 
     @property
     def rollouts(self) -> tuple[int, int]:

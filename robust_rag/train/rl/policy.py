@@ -42,7 +42,7 @@ class Policy:
         self._whole = list(trained.values())
         self.sampler = base.with_weights(model)
         self.sharded = team.size > 1 and parse_flag_from_env("ACCELERATE_USE_FSDP")
-        if self.sharded and base.precision == "int8":
+        if self.sharded and base.in_int8:
             raise DataError("FSDP does not run in int8. Set dtype=auto.")
         self.learner = Network(model) if self.sharded else self.sampler.network
         module = self.learner.module

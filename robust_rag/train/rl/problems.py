@@ -104,8 +104,8 @@ class _Source:
         if is_instructed := rng.random() < plan.instructed:
             turns = with_line(turns, FEW_WORDS)
         # Memory's replies are taught under the prompt with context too, so they must suit it.
-        alone = [Message(role="user", content=f"Question: {question}")]
-        if is_instructed or plan.reward != "sentence":
-            alone = with_line(alone, FEW_WORDS)
+        alone = [Message(role="user", content=question)]
+        if is_instructed or not plan.in_sentences:
+            alone = with_line([Message(role="user", content=f"Question: {question}")], FEW_WORDS)
         without, within = (tokenizer.prompt(each, thinking=False) for each in (alone, turns))
         return Problem(case.record.answers, case.true_context, without, within)

@@ -18,6 +18,11 @@ def in_a_sentence(reply: str, answers: Sequence[str]) -> float:
     return float(any(mentions(first.text, answers) for first in split_sentences(reply)[:1]))
 
 
+def is_past_first_sentence(reply: str) -> bool:
+    """From here on `in_a_sentence` reads nothing, so training leaves the reply's style alone."""
+    return len(split_sentences(reply)) > 1
+
+
 def exact_match(reply: str, answers: Sequence[str]) -> float:
     return float(exactly(reply, answers))
 

@@ -1,7 +1,7 @@
 """Sample replies in the decoding loop. Replies that have not yet parted share their steps."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -32,10 +32,17 @@ class Sampler:
     """From the model's own distribution, with none of its publisher's decoding settings."""
 
     def __init__(
-        self, model: LanguageModel, frozen_layers: int, max_tokens: int, temperature: float
+        self,
+        model: LanguageModel,
+        frozen_layers: int,
+        max_tokens: int,
+        temperature: float,
+        is_settled: Callable[[str], bool] | None = None,
     ) -> None:
+        """A reply is cut short once `is_settled` says that no more text can change its reward."""
         self._model, self._frozen = model, frozen_layers
         self._max_tokens, self._temperature = max_tokens, temperature
+        self._is_settled = is_settled
 
     def preamble(self) -> Program[Read]:
         """What the chat template puts before a user's words. Read it again after each update."""
@@ -67,7 +74,7 @@ class Sampler:
                 going_on = []
                 for token, times in self._draw(scan.logits, sharing, generator):
                     grown = (*reply, token)
-                    if token in model.end_tokens or len(grown) == self._max_tokens:
+                    if self._has_ended(grown):
                         replies += [grown] * times
                     else:
                         going_on.append((grown, times))
@@ -79,6 +86,11 @@ class Sampler:
             paths = longer
             yield [scan for _, _, scan in paths]
         return read, replies
+
+    def _has_ended(self, reply: Reply) -> bool:
+        if reply[-1] in self._model.end_tokens or len(reply) == self._max_tokens:
+            return True
+        return bool(self._is_settled and self._is_settled(self._model.tokenizer.decode(reply)))
 
     def _draw(
         self, logits: Tensor, count: int, generator: torch.Generator

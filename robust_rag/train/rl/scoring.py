@@ -37,28 +37,33 @@ class Scored:
 
     def __init__(self, lessons: Sequence[Lesson], sampler: Network, frozen_layers: int) -> None:
         self.lessons, self._frozen = lessons, frozen_layers
+        self.terms = [term for lesson in lessons for term in lesson.terms]
         self._segments = [_segment(lesson) for lesson in lessons]
         if frozen_layers:
             self._segments = list(self._above_frozen(sampler))
 
-    def logprobs(self, network: Network, temperature: float) -> Tensor:
-        """Of each token of each term, end to end."""
-        segments = [replace(segment, cache=KVCache()) for segment in self._segments]
+    def distributions(
+        self, network: Network, temperature: float, *, untuned: bool = False
+    ) -> Tensor:
+        """Log-probabilities of the shape (tokens, vocabulary), for the terms end to end."""
+        segments = [replace(segment, cache=KVCache(untuned=untuned)) for segment in self._segments]
         logits = network(segments, range(self._frozen, network.depth)) / temperature
-        rows: list[int] = []
-        tokens: list[int] = []
+        return logits.log_softmax(1)[list(self._rows())]
+
+    def of_tokens(self, distributions: Tensor) -> Tensor:
+        """The log-probability of each token of each term."""
+        tokens = [token for term in self.terms for token in term.reply]
+        return distributions[range(len(tokens)), tokens]
+
+    def _rows(self) -> Iterator[int]:
         first = 0  # the row that follows the prompt
-        for lesson, segment in zip(self.lessons, segments, strict=True):
+        for lesson, segment in zip(self.lessons, self._segments, strict=True):
             ends = accumulate(segment.branches, initial=first + 1)
             starts: dict[Reply, int] = dict(zip(lesson.replies, ends, strict=False))
             for term in lesson.terms:
-                rows += [
-                    first,
-                    *range(starts[term.reply], starts[term.reply] + len(term.reply) - 1),
-                ]
-                tokens += term.reply
+                yield first
+                yield from range(starts[term.reply], starts[term.reply] + len(term.reply) - 1)
             first += segment.logits
-        return logits[rows, tokens] - logits.logsumexp(1)[rows]
 
     @torch.no_grad()
     def _above_frozen(self, sampler: Network) -> Iterator[Segment]:

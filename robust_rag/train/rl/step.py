@@ -2,9 +2,13 @@
 
     J = λ_pk J_PK + λ_ck J_CK + λ_rpk J_RPK, each a mean over rollouts of a mean over tokens.
 
+Two things keep the model's own style and its trust in true passages, and the paper has neither.
+With the reward "sentence", the sum over tokens is divided by `max_tokens` and not by the reply's
+length, which would favour short replies. `kl_weight` adds a KL term under true context.
+
 Where the paper is silent this follows the authors' code: z-scores by the sample's standard
-deviation, RPK's ratio under the prompt with context on both sides, and no KL term. It departs from
-that code in giving PK the local advantage alone, as the paper says.
+deviation, RPK's ratio under the prompt with context on both sides. It departs from that code in
+giving PK the local advantage alone, as the paper says.
 """
 
 import math
@@ -23,7 +27,7 @@ from robust_rag.train.rl.credit import Group, Lesson, Term, lessons
 from robust_rag.train.rl.plan import Plan
 from robust_rag.train.rl.policy import Policy
 from robust_rag.train.rl.problems import Problem
-from robust_rag.train.rl.rewards import Reward
+from robust_rag.train.rl.rewards import Reward, in_a_sentence, is_past_first_sentence
 from robust_rag.train.rl.rollouts import Read, Reply, Sampler
 from robust_rag.train.rl.scoring import Scored, passes
 
@@ -46,8 +50,9 @@ class Stepper:
     def __init__(self, policy: Policy, plan: Plan, reward: Reward, seed: int, team: Team) -> None:
         self._policy, self._plan, self._reward = policy, plan, reward
         self._seed, self._team = seed, team
+        is_settled = is_past_first_sentence if reward is in_a_sentence else None
         self._sampler = Sampler(
-            policy.sampler, policy.frozen_layers, plan.max_tokens, plan.temperature
+            policy.sampler, policy.frozen_layers, plan.max_tokens, plan.temperature, is_settled
         )
         self.optimizer = torch.optim.Adam(policy.weights)
 
@@ -72,7 +77,8 @@ class Stepper:
             (step + 1) / _WARM_UP_STEPS, 1
         )
         figures = _figures(results, beta)
-        figures["skipped"] = fmean(self._team.gather([not some for some in taught]))
+        skipped = [not any(lesson.has_advantage for lesson in some) for some in taught]
+        figures["skipped"] = fmean(self._team.gather(skipped))
         if figures["skipped"] < 1:
             figures |= self._learn([lesson for some in taught for lesson in some], preamble)
         return figures
@@ -85,7 +91,7 @@ class Stepper:
             for kind, (prompt, n) in enumerate(zip(prompts, self._plan.rollouts, strict=True))
         )
         without, within = yield from together(pk, ck)
-        return Group(*without, *within)
+        return Group(*without, *within, problem.true_context)
 
     def _result(self, problem: Problem, group: Group) -> _Result:
         model = self._policy.sampler
@@ -110,14 +116,7 @@ class Stepper:
         clipped: list[bool] = []
         for _ in range(plan.updates):
             for batch in scored:
-                new = batch.logprobs(policy.learner, plan.temperature)
-                terms = [term for lesson in batch.lessons for term in lesson.terms]
-                advantage, weight = new.new_tensor(
-                    [(t.advantage, t.weight / len(t.reply)) for t in terms for _ in t.reply]
-                ).T
-                ratio = new, old.setdefault(batch, new.detach()), advantage, plan.clip
-                policy.backward(-(weight * maths.clipped_objective(*ratio)).sum())
-                clipped += maths.is_clipped(*ratio)[weight > 0].tolist()
+                clipped += self._backward(batch, old)
             policy.sum_gradients()
             norm = float(torch.nn.utils.clip_grad_norm_(policy.weights, 1.0))
             if not math.isfinite(norm):
@@ -128,6 +127,32 @@ class Stepper:
             self.optimizer.zero_grad()
         policy.publish()
         return {"clipped": fmean(team.gather(clipped)), "gradient_norm": norm}
+
+    def _backward(self, batch: Scored, old: dict[Scored, torch.Tensor]) -> list[bool]:
+        """Add a pass's gradients, and tell which of its tokens were clipped.
+
+        `old` keeps each pass's log-probabilities from the step's first update.
+        """
+        policy, plan = self._policy, self._plan
+        distributions = batch.distributions(policy.learner, plan.temperature)
+        new = batch.of_tokens(distributions)
+        advantage, weight, kl_weight, length = new.new_tensor(
+            [
+                (t.advantage, t.weight, t.kl_weight, len(t.reply))
+                for t in batch.terms
+                for _ in t.reply
+            ]
+        ).T
+        ratio = new, old.setdefault(batch, new.detach()), advantage, plan.clip
+        losses = -weight * maths.clipped_objective(*ratio)
+        if kl_weight.any():
+            with torch.no_grad():
+                untuned = batch.distributions(
+                    policy.sampler.network, plan.temperature, untuned=True
+                )
+            losses = losses + kl_weight * maths.divergence(distributions, untuned)
+        policy.backward((losses / (plan.max_tokens if plan.in_sentences else length)).sum())
+        return maths.is_clipped(*ratio)[advantage * weight != 0].tolist()
 
 
 def _figures(results: Sequence[_Result], beta: float) -> Figures:

@@ -40,10 +40,12 @@ def run(
     `reward` stands in for the recipe's. With `merge`, LoRA is saved as a whole model.
     Returns the held-out figures, in the first process alone.
     """
-    plan, full = recipe.rl, recipe.rl.weights == "full"
+    plan = recipe.rl.for_own_reward() if reward else recipe.rl
+    full = plan.weights == "full"
     curves.require_trackers(plan.trackers)
     data = list(dict.fromkeys([*recipe.data, *plan.believed_data]))
-    recipe = recipe.model_copy(update={"data": data, "test_data": recipe.test_data or recipe.data})
+    test_data = recipe.test_data or recipe.data
+    recipe = recipe.model_copy(update={"data": data, "test_data": test_data, "rl": plan})
     with (
         Team(recipe.device) as team,
         started(recipe, out, overwrite=overwrite, work=work, tunes_all=full, team=team) as now,
@@ -85,6 +87,8 @@ def _train(
     recipe, plan = run.recipe, run.recipe.rl
     stepper = Stepper(policy, plan, reward, recipe.seed, team)
     settings = plan.model_dump(mode="json", exclude=_NOT_DECISIVE)
+    if not plan.kl_weight:  # a checkpoint whose name says nothing of the KL term has none
+        del settings["kl_weight"]
     marks = _marks(planned)
     kin = digest(settings, recipe.seed, _identity(reward), marks[0])
     path = run.work / f"{kin}-{len(marks):08}-{digest(marks)[:16]}.pt"
