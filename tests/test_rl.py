@@ -329,7 +329,7 @@ def test_a_believed_set_has_its_share_and_is_never_made_false(recipe, tmp_path):
 
 @pytest.mark.parametrize("reward", ["sentence", "exact-match"])
 def test_memory_is_asked_in_the_style_that_is_rewarded(recipe, tmp_path, reward):
-    chosen = recipe(reward=reward, instructed=0.5)
+    chosen = recipe(reward=reward, instructed=0.5, believed={})
     with started(chosen, tmp_path / "out", overwrite=False, work=None) as run:
         drawn = [problem for step in problems(run, 10) for problem in step]
     prompts = ((problem.without_context, problem.with_context) for problem in drawn)
