@@ -24,9 +24,10 @@ from robust_rag.evaluate.processes import Team
 from robust_rag.evaluate.prompts import FEW_WORDS
 from robust_rag.generators import Prompt, Purpose
 from robust_rag.generators.local import LocalGenerator
+from robust_rag.sentences import Sentence
 from robust_rag.train import merging
 from robust_rag.train.recipe import Recipe
-from robust_rag.train.rl import curves, maths, trainer
+from robust_rag.train.rl import curves, maths, rewards, trainer
 from robust_rag.train.rl.credit import Lesson, Term
 from robust_rag.train.rl.plan import Plan
 from robust_rag.train.rl.policy import Policy
@@ -199,8 +200,8 @@ def test_runs_of_any_length_share_checkpoints_and_spoil_none(recipe, tmp_path, m
 
 def test_two_processes_give_the_update_of_one(recipe, tmp_path):
     recipes = {
-        "lora": recipe(updates=2),
-        "lora-sharded": recipe(updates=2),
+        "lora": recipe(updates=2, kl_weight=1),
+        "lora-sharded": recipe(updates=2, kl_weight=1),
         "full-sharded": recipe(weights="full", learning_rate=1e-3),
     }
     for name, chosen in recipes.items():
@@ -383,7 +384,14 @@ def test_a_run_that_cannot_learn_says_why(changes, reward, message, recipe, tmp_
 
 @pytest.mark.parametrize(
     "change",
-    ["rl.pk_rollouts=1", "rl.beta=2", "rl.mix={helpful=0}", "rl.mix={true=1}", "rl.mix.helpful=1"],
+    [
+        "rl.pk_rollouts=1",
+        "rl.beta=2",
+        "rl.mix={helpful=0}",
+        "rl.mix={true=1}",
+        "rl.mix.helpful=1",
+        "rl.believed.private=0",
+    ],
 )
 def test_a_bad_plan_is_refused(change):
     with pytest.raises(DataError, match=r"Recipe field rl|every share"):
@@ -401,6 +409,30 @@ def test_the_papers_rewards_and_a_callers_own_keep_the_papers_settings():
         assert (plan.max_tokens, plan.instructed, plan.believed, plan.kl_weight) == (12, 0.7, {}, 0)
     chosen = Plan(reward="sentence", steps=7)
     assert chosen.for_own_reward() == chosen
+
+
+def test_a_set_that_is_given_as_data_is_believed_only_on_request():
+    assert Plan().for_data(["private"]).believed_data == ["updates"]
+    assert Plan(believed={"private": 1}).for_data(["private"]).believed_data == ["private"]
+
+
+def test_the_sentence_reward_trains_by_its_first_sentence_alone(recipe, tmp_path, monkeypatch):
+    def by_character(text):  # a random model writes no sentences, so each character is one
+        return [Sentence(letter, at, at + 1) for at, letter in enumerate(text)]
+
+    monkeypatch.setattr(rewards, "split_sentences", by_character)
+    monkeypatch.setattr(rewards, "mentions", lambda text, _: text.isalpha())
+    trainer.run(recipe(reward="sentence", believed={}, max_tokens=20), out := tmp_path / "out")
+    assert all(step["length/ck"] < 5 and step["gradient_norm"] > 0 for step in history(out))
+
+
+def test_other_settings_say_that_they_start_anew(recipe, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(tuned, "save", lambda *_, **__: 1 / 0)
+    for kl_weight, warns in ((0, False), (1, True), (0, False)):
+        caplog.clear()
+        with pytest.raises(ZeroDivisionError):
+            trainer.run(recipe(kl_weight=kl_weight), tmp_path / "out", reward=letters)
+        assert ("interrupted run with other settings" in caplog.text) == warns
 
 
 def test_the_kl_term_is_refused_where_no_untuned_model_is_kept():

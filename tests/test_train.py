@@ -165,7 +165,8 @@ def test_no_committed_recipe_trains_on_data_that_is_kept_for_measuring(path):
             assert not getattr(UPSTREAM.get(name) or sources.SOURCES.get(name), "measure_only", 0)
         return
     recipes = [Recipe(**table) for table in fields.get("models", [fields])]
-    for name in (name for recipe in recipes for name in (*recipe.data, *recipe.calibrated_on)):
+    trained_on = ((*r.data, *r.calibrated_on, *r.rl.believed_data) for r in recipes)
+    for name in (name for names in trained_on for name in names):
         assert not sources.SOURCES[name].measure_only and name not in (
             "fluent",
             "company",

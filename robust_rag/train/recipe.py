@@ -141,8 +141,11 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
 def _parse(assignment: str) -> dict[str, Any]:
     """A line of TOML, in which text needs no quotes, since a shell would take them off."""
     name, equals, value = assignment.partition("=")
-    if name.strip().startswith("rl.mix."):  # one share alone would be the whole mix
-        raise DataError("Set every share at once, as in rl.mix={contradictory=0.1, helpful=0.9}.")
+    if name.strip().startswith(("rl.mix.", "rl.believed.")):  # one share would replace them all
+        raise DataError(
+            "Set every share at once, as in rl.mix={contradictory=0.1, helpful=0.9} or "
+            "rl.believed={updates=0.3, private=0.1}."
+        )
     for line in (assignment, f"{name}{equals}{json.dumps(value, ensure_ascii=False)}"):
         with suppress(tomllib.TOMLDecodeError):
             return tomllib.loads(line)

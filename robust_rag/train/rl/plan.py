@@ -1,5 +1,6 @@
 """The `[rl]` table of a recipe."""
 
+from collections.abc import Sequence
 from copy import copy
 from typing import Annotated, Any, Literal, Self
 
@@ -98,7 +99,14 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
 
     def for_own_reward(self) -> "Plan":
         """A caller's own reward has the paper's defaults, unless this plan names a reward."""
-        return Plan(**{"reward": "exact-match"} | self.model_dump(exclude_unset=True))
+        return self.model_validate({"reward": "exact-match"} | self.model_dump(exclude_unset=True))
+
+    def for_data(self, data: Sequence[str]) -> "Plan":
+        """A set that the caller gives as training data is believed only if this plan says so."""
+        if "believed" in self.model_fields_set:
+            return self
+        believed = {name: share for name, share in self.believed.items() if name not in data}
+        return self.model_copy(update={"believed": believed})
 
     @property
     def believed_data(self) -> list[str]:

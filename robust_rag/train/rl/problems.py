@@ -85,7 +85,7 @@ class _Source:
                 raise DataError(
                     f"No question of {', '.join(data) or 'the data outside rl.believed'} fits the "
                     f"scenario {scenario} and the window of {model.name}. "
-                    "Add data, such as `--data starter`, or change rl.mix."
+                    "Add data, such as `--data starter`, or change rl.mix or rl.believed."
                 )
 
     def _questions(self, name: str, scenario: Scenario) -> Sequence[Record]:

@@ -24,7 +24,10 @@ _TOKENS_PER_PASS = 384  # bounds the activations that wait for a backward pass
 def passes(lessons: Sequence[Lesson]) -> Iterator[list[Lesson]]:
     batch: list[Lesson] = []
     for lesson in lessons:
-        if batch and sum(len(each.prompt.tokens) for each in (*batch, lesson)) > _TOKENS_PER_PASS:
+        if (
+            batch
+            and sum(len(_segment(each).tokens) for each in (*batch, lesson)) > _TOKENS_PER_PASS
+        ):
             yield batch
             batch = []
         batch.append(lesson)
@@ -41,19 +44,20 @@ class Scored:
         self._segments = [_segment(lesson) for lesson in lessons]
         if frozen_layers:
             self._segments = list(self._above_frozen(sampler))
+        self.rows = list(self._rows())
+        """For each token of each term, the row of `distributions` that predicts it."""
 
     def distributions(
         self, network: Network, temperature: float, *, untuned: bool = False
     ) -> Tensor:
-        """Log-probabilities of the shape (tokens, vocabulary), for the terms end to end."""
+        """Log-probabilities of the shape (rows, vocabulary). Tokens can share a row."""
         segments = [replace(segment, cache=KVCache(untuned=untuned)) for segment in self._segments]
-        logits = network(segments, range(self._frozen, network.depth)) / temperature
-        return logits.log_softmax(1)[list(self._rows())]
+        logits = network(segments, range(self._frozen, network.depth))
+        return (logits / temperature).log_softmax(1)
 
     def of_tokens(self, distributions: Tensor) -> Tensor:
-        """The log-probability of each token of each term."""
-        tokens = [token for term in self.terms for token in term.reply]
-        return distributions[range(len(tokens)), tokens]
+        """The log-probability of each token of each term, end to end."""
+        return distributions[self.rows, [token for term in self.terms for token in term.reply]]
 
     def _rows(self) -> Iterator[int]:
         first = 0  # the row that follows the prompt

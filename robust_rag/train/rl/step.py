@@ -79,7 +79,7 @@ class Stepper:
         figures = _figures(results, beta)
         skipped = [not any(lesson.has_advantage for lesson in some) for some in taught]
         figures["skipped"] = fmean(self._team.gather(skipped))
-        if figures["skipped"] < 1:
+        if any(self._team.gather([bool(some) for some in taught])):
             figures |= self._learn([lesson for some in taught for lesson in some], preamble)
         return figures
 
@@ -126,7 +126,7 @@ class Stepper:
             self.optimizer.step()
             self.optimizer.zero_grad()
         policy.publish()
-        return {"clipped": fmean(team.gather(clipped)), "gradient_norm": norm}
+        return {"clipped": fmean(team.gather(clipped) or [0]), "gradient_norm": norm}
 
     def _backward(self, batch: Scored, old: dict[Scored, torch.Tensor]) -> list[bool]:
         """Add a pass's gradients, and tell which of its tokens were clipped.
@@ -150,7 +150,7 @@ class Stepper:
                 untuned = batch.distributions(
                     policy.sampler.network, plan.temperature, untuned=True
                 )
-            losses = losses + kl_weight * maths.divergence(distributions, untuned)
+            losses = losses + kl_weight * maths.divergence(distributions, untuned)[batch.rows]
         policy.backward((losses / (plan.max_tokens if plan.in_sentences else length)).sum())
         return maths.is_clipped(*ratio)[advantage * weight != 0].tolist()
 

@@ -1,6 +1,7 @@
 """The reinforcement-learning trainer, from questions to saved weights."""
 
 import inspect
+import logging
 from collections.abc import Sequence
 from dataclasses import astuple
 from pathlib import Path
@@ -20,7 +21,9 @@ from robust_rag.train.rl.policy import Policy
 from robust_rag.train.rl.problems import Problem, problems
 from robust_rag.train.rl.rewards import REWARDS, Reward
 from robust_rag.train.rl.step import Figures, Stepper
-from robust_rag.train.runs import Run, started
+from robust_rag.train.runs import WORK_FOLDER, Run, started
+
+log = logging.getLogger(__name__)
 
 _NOT_DECISIVE = {"steps", "checkpoint_every", "trackers", "believed"}
 """A checkpoint is also matched by its problems, which show what `believed` changes."""
@@ -40,7 +43,7 @@ def run(
     `reward` stands in for the recipe's. With `merge`, LoRA is saved as a whole model.
     Returns the held-out figures, in the first process alone.
     """
-    plan = recipe.rl.for_own_reward() if reward else recipe.rl
+    plan = (recipe.rl.for_own_reward() if reward else recipe.rl).for_data(recipe.data)
     full = plan.weights == "full"
     curves.require_trackers(plan.trackers)
     data = list(dict.fromkeys([*recipe.data, *plan.believed_data]))
@@ -66,7 +69,7 @@ def run(
         if all(figures["skipped"] == 1 for figures in history):
             raise DataError(
                 "Nothing was learned: all replies to a question always got the same reward. "
-                "Try rl.reward=multi-hop, which pays for a near miss, or more rl.max_tokens."
+                "Try more rl.max_tokens, more rollouts, or questions that the model knows."
             )
         figures = closing.figures([of_rl(policy.sampler, config, history)])
         method = "GRPO with RAG" if plan.method == "grpo" else "Knowledgeable-R1"
@@ -98,6 +101,12 @@ def _train(
     for other in (path, *sorted(run.work.glob(f"{kin}-*.pt"), reverse=True)):
         steps = steps or Checkpoint(other, policy.learner.module, stepper.optimizer).restore(
             lambda saved: [mark for mark, _ in saved] == marks[: len(saved)]
+        )
+    if not steps and WORK_FOLDER in run.work.parts and any(run.work.glob("*.pt")):
+        log.warning(
+            f"{out} holds an interrupted run with other settings or data, so this one starts at "
+            "step 0. To go on with that one, stop now and give its settings. A run by the "
+            "paper's reward needs rl.reward=exact-match."
         )
     if len(set(team.gather([len(steps)]))) > 1:
         raise DataError(f"The processes do not all see the same {path}. Use a shared folder.")
