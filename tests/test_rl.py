@@ -154,6 +154,15 @@ def test_the_kl_term_holds_the_model_to_the_untuned_one(recipe, tmp_path):
     assert 0 < divergence(10) < divergence(0) / 3
 
 
+def test_extrapolation_multiplies_the_lora_and_trains_nothing_again(recipe, tmp_path, monkeypatch):
+    trainer.run(recipe(), tmp_path / "once", reward=letters, work=tmp_path / "work")
+    monkeypatch.delattr(Stepper, "__call__")
+    trainer.run(recipe(extrapolation=2), tmp_path / "twice", reward=letters, work=tmp_path / "work")
+    once, twice = weights(tmp_path / "once"), weights(tmp_path / "twice")
+    for name, weight in once.items():
+        assert weight.any() and torch.equal(twice[name], weight * (2 if "lora_B" in name else 1))
+
+
 def test_lora_on_a_bfloat16_model_trains_in_float32(recipe, tmp_path):
     chosen = recipe().model_copy(update={"dtype": "bfloat16"})
     trainer.run(chosen, tmp_path / "out", reward=letters)

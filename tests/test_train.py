@@ -178,12 +178,16 @@ def test_no_committed_recipe_trains_on_data_that_is_kept_for_measuring(path):
 def test_the_bundled_weights_come_from_the_committed_recipe(path):
     recipes = {
         "smollm2-1.7b-instruct": "smollm2-1.7b",
-        "smollm2-360m-instruct-rl": "rl-paper-360m",
+        "smollm2-360m-instruct-rl": "rl-smollm2-360m",
+        "smollm3-3b-rl": "rl-smollm3-3b",
         "smollm3-3b": "smollm3-3b",
     }
     committed = Recipe.read(RECIPES / f"{recipes.get(path.name, 'smollm2-360m')}.toml")
     used = {"judge_data": committed.judge_data or {}}  # a config names what was calibrated on
-    assert Recipe(**read_config(path, BaseConfig).recipe) == committed.model_copy(update=used)
+    config = read_config(path, BaseConfig)
+    if config.by_rl:  # and every set that was trained on
+        used |= {"data": committed.data + committed.rl.believed_data, "test_data": committed.data}
+    assert Recipe(**config.recipe) == committed.model_copy(update=used)
 
 
 def test_a_folded_head_separates_raw_features_of_any_scale():

@@ -82,6 +82,8 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
     """How many of the top layers get LoRA; by default, half."""
     kl_weight: Weight = Field(default_factory=_usual_kl_weight)
     """Holds the model to the untuned one under true context, and nowhere else."""
+    extrapolation: FiniteFloat = Field(default=1.0, gt=0)
+    """The trained LoRA is multiplied by this, since a short run stops early in its direction."""
 
     checkpoint_every: int = Field(default=5, ge=1)
     trackers: list[str] = []
@@ -95,6 +97,8 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
             raise ValueError("every objective has the weight 0")
         if self.kl_weight and self.weights == "full":
             raise ValueError("kl_weight needs the untuned model, which weights=full does not keep")
+        if self.extrapolation != 1 and self.weights == "full":
+            raise ValueError("extrapolation multiplies a LoRA, and weights=full has none")
         return self
 
     def for_own_reward(self) -> "Plan":

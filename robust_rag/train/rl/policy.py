@@ -71,6 +71,13 @@ class Policy:
         for own, weight in zip(self._whole, self.weights, strict=True) if self.sharded else ():
             own.copy_(whole(weight))
 
+    @torch.no_grad()
+    def extrapolate(self, factor: float) -> None:
+        """Multiply what the LoRA adds, in the weights that sample and are saved."""
+        for name, weight in self.saved.named_parameters():
+            if ".lora_B." in name:
+                weight.mul_(factor)
+
 
 def lora_config(model: Any, plan: Plan) -> Any:
     """On every linear map of the top layers."""

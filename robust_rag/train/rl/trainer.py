@@ -25,7 +25,7 @@ from robust_rag.train.runs import WORK_FOLDER, Run, started
 
 log = logging.getLogger(__name__)
 
-_NOT_DECISIVE = {"steps", "checkpoint_every", "trackers", "believed"}
+_NOT_DECISIVE = {"steps", "checkpoint_every", "trackers", "believed", "extrapolation"}
 """A checkpoint is also matched by its problems, which show what `believed` changes."""
 
 
@@ -71,7 +71,8 @@ def run(
                 "Nothing was learned: all replies to a question always got the same reward. "
                 "Try more rl.max_tokens, more rollouts, or questions that the model knows."
             )
-        figures = closing.figures([of_rl(policy.sampler, config, history)])
+        policy.extrapolate(plan.extrapolation)
+        figures = closing.figures([of_rl(policy.sampler, config, [history, plan.extrapolation])])
         method = "GRPO with RAG" if plan.method == "grpo" else "Knowledgeable-R1"
         card = model_card(config, figures, f"{method}, for {len(history)} steps.")
         model = tuned.merged(policy.saved) if merge and not full else policy.saved
