@@ -9,7 +9,13 @@ from robust_rag.train.rl import maths
 from robust_rag.train.rl.credit import Group, lessons
 from robust_rag.train.rl.maths import Advantages, adaptive_beta, advantages
 from robust_rag.train.rl.plan import Plan
-from robust_rag.train.rl.rewards import exact_match, f1, in_a_sentence, multi_hop
+from robust_rag.train.rl.rewards import (
+    exact_match,
+    f1,
+    in_a_sentence,
+    is_past_first_sentence,
+    multi_hop,
+)
 from robust_rag.train.rl.rollouts import Read
 
 quick = settings(derandomize=True, deadline=None)
@@ -135,3 +141,10 @@ def test_rewards(reply, exact, overlap, mix):
 )
 def test_the_sentence_reward_reads_the_first_sentence(reply, answer, reward):
     assert in_a_sentence(reply, [answer]) == reward
+
+
+@pytest.mark.parametrize("band", ['"Panic! At the Disco"', "“Panic! At the Disco”"])
+def test_a_rollout_does_not_stop_inside_a_quotation(band):
+    reply = f"The band {band} sang it. It came out in 2006."
+    stop = next(end for end in range(len(reply)) if is_past_first_sentence(reply[:end]))
+    assert reply[:stop] == f"The band {band} sang it. I"

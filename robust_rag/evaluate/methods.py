@@ -90,7 +90,7 @@ def locate(chosen: Sequence[Choice]) -> dict[str, Path]:
 def load(bench: Bench, chosen: Sequence[Choice], paths: dict[str, Path]) -> list[Method]:
     @cache
     def weights_at(
-        path: Path | None, model: LanguageModel, for_judge: bool
+        path: Path | None, model: LanguageModel, for_judge: bool, /
     ) -> store.Weights | None:
         return store.for_model(model, store.load_any(path) if path else None, for_judge=for_judge)
 
@@ -101,18 +101,18 @@ def load(bench: Bench, chosen: Sequence[Choice], paths: dict[str, Path]) -> list
             return of_judge(bench, None)  # the only method with weights that a server can run
         model = bench.generator.model
         path = paths.get(choice.weights)
+        for_judge = choice.name in ("robust", "rl-robust")
         if choice.name in choices.RL:
             path = path or store.bundled_rl(model)
             config = folder.read_config(path, tuned.TunedConfig)
             method = of_rl(tuned.load(path, model), config, config.weights_sha256)
-            if choice.name == "rl-robust":
-                method = _under_judge(method, weights_at(None, model, for_judge=True))
+            if for_judge:
+                method = _under_judge(method, weights_at(None, model, for_judge))
             return replace(method, parameters=method.parameters + tuned.count_parameters(path))
         if path and choice.name in choices.TUNED:
             config = folder.read_config(path, tuned.TunedConfig)
             method = of_tuned(tuned.load(path, model), config, config.weights_sha256)
             return replace(method, parameters=tuned.count_parameters(path))
-        for_judge = choice.name == "robust"
         weights = None if choice.weights == choices.NONE else weights_at(path, model, for_judge)
         if for_judge:
             return of_judge(bench, weights)

@@ -79,12 +79,12 @@ def _with_paper_gate(
     run: Run, adapter: store.Adapter, stored: Sequence[Stored], training: int
 ) -> store.Adapter:
     """Its gate reads the state at the prompt's last token. The first samples are for training."""
-    inputs = _PAPER_INPUTS
-    config = adapter.config.model_copy(update={"calibration": inputs})
+    config = adapter.config.model_copy(update={"calibration": _PAPER_INPUTS})
     grft = store.blank_grft(config).requires_grad_(False)
     grft.basis, grft.target = adapter.grft.basis, adapter.grft.target
-    features = gate_features(run, stored, inputs)
-    calibration.fit_gate(features[:training], stored[:training], inputs).fold_into(grft.gate)
+    features = gate_features(run, stored, _PAPER_INPUTS)
+    gate = calibration.fit_gate(features[:training], stored[:training], _PAPER_INPUTS)
+    gate.fold_into(grft.gate)
     calibration.set_gate_threshold(grft, features[training:], run.recipe.false_alarm_rate)
     return store.Adapter(config, grft)
 

@@ -19,8 +19,12 @@ def in_a_sentence(reply: str, answers: Sequence[str]) -> float:
 
 
 def is_past_first_sentence(reply: str) -> bool:
-    """From here on `in_a_sentence` reads nothing, so training leaves the reply's style alone."""
-    return len(split_sentences(reply)) > 1
+    """From here on `in_a_sentence` reads nothing, so training leaves the reply's style alone.
+
+    A stop inside a quotation, as in "Panic! At the Disco", ends no sentence once it is closed.
+    """
+    is_in_quotation = reply.count('"') % 2 or reply.count("“") > reply.count("”")
+    return len(split_sentences(reply)) > 1 and not is_in_quotation
 
 
 def exact_match(reply: str, answers: Sequence[str]) -> float:

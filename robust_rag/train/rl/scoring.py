@@ -23,14 +23,14 @@ _TOKENS_PER_PASS = 384  # bounds the activations that wait for a backward pass
 
 def passes(lessons: Sequence[Lesson]) -> Iterator[list[Lesson]]:
     batch: list[Lesson] = []
+    room = _TOKENS_PER_PASS
     for lesson in lessons:
-        if (
-            batch
-            and sum(len(_segment(each).tokens) for each in (*batch, lesson)) > _TOKENS_PER_PASS
-        ):
+        tokens = len(_segment(lesson).tokens)
+        if batch and tokens > room:
             yield batch
-            batch = []
+            batch, room = [], _TOKENS_PER_PASS
         batch.append(lesson)
+        room -= tokens
     if batch:
         yield batch
 
@@ -46,6 +46,8 @@ class Scored:
             self._segments = list(self._above_frozen(sampler))
         self.rows = list(self._rows())
         """For each token of each term, the row of `distributions` that predicts it."""
+        self.old: Tensor | None = None
+        """Their log-probabilities at the step's first update."""
 
     def distributions(
         self, network: Network, temperature: float, *, untuned: bool = False

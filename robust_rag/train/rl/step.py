@@ -63,7 +63,7 @@ class Stepper:
         [preamble] = model.run([self._sampler.preamble()])
         groups = list(model.run(self._roll_out(p, (step, at), preamble) for at, p in mine))
 
-        own = [self._result(p, group) for (_, p), group in zip(mine, groups, strict=True)]
+        own = [self._result(group, p.answers) for (_, p), group in zip(mine, groups, strict=True)]
         results = self._team.gather(own)
         beta = plan.beta
         if beta is None:
@@ -93,17 +93,17 @@ class Stepper:
         without, within = yield from together(pk, ck)
         return Group(*without, *within, problem.true_context)
 
-    def _result(self, problem: Problem, group: Group) -> _Result:
+    def _result(self, group: Group, answers: Sequence[str]) -> _Result:
         model = self._policy.sampler
 
         def reward(reply: Reply) -> float:
             text = model.tokenizer.decode([t for t in reply if t not in model.end_tokens])
-            if not math.isfinite(value := float(self._reward(text, problem.answers))):
+            if not math.isfinite(value := float(self._reward(text, answers))):
                 raise DataError(f"The reward of the reply {text!r} is {value}.")
             return value
 
         pk, ck = (list(map(reward, replies)) for replies in (group.pk, group.ck))
-        return _Result(problem.true_context, pk, ck, [*map(len, group.pk)], [*map(len, group.ck)])
+        return _Result(group.true_context, pk, ck, [*map(len, group.pk)], [*map(len, group.ck)])
 
     def _learn(self, taught: Sequence[Lesson], preamble: Read) -> Figures:
         policy, plan, team = self._policy, self._plan, self._team
@@ -112,11 +112,10 @@ class Stepper:
             idle = [Lesson(preamble, [Term((0,), 0.0, 0.0)])]
             batches += [idle] * (max(team.gather([len(batches)])) - len(batches))
         scored = [Scored(batch, policy.sampler.network, policy.frozen_layers) for batch in batches]
-        old: dict[Scored, torch.Tensor] = {}
         clipped: list[bool] = []
         for _ in range(plan.updates):
             for batch in scored:
-                clipped += self._backward(batch, old)
+                clipped += self._backward(batch)
             policy.sum_gradients()
             norm = float(torch.nn.utils.clip_grad_norm_(policy.weights, 1.0))
             if not math.isfinite(norm):
@@ -128,11 +127,8 @@ class Stepper:
         policy.publish()
         return {"clipped": fmean(team.gather(clipped) or [0]), "gradient_norm": norm}
 
-    def _backward(self, batch: Scored, old: dict[Scored, torch.Tensor]) -> list[bool]:
-        """Add a pass's gradients, and tell which of its tokens were clipped.
-
-        `old` keeps each pass's log-probabilities from the step's first update.
-        """
+    def _backward(self, batch: Scored) -> list[bool]:
+        """Add a pass's gradients, and tell which of its tokens were clipped."""
         policy, plan = self._policy, self._plan
         distributions = batch.distributions(policy.learner, plan.temperature)
         new = batch.of_tokens(distributions)
@@ -143,7 +139,9 @@ class Stepper:
                 for _ in t.reply
             ]
         ).T
-        ratio = new, old.setdefault(batch, new.detach()), advantage, plan.clip
+        if batch.old is None:
+            batch.old = new.detach()
+        ratio = new, batch.old, advantage, plan.clip
         losses = -weight * maths.clipped_objective(*ratio)
         if kl_weight.any():
             with torch.no_grad():
