@@ -78,8 +78,9 @@ def _cases(
     trained_on = [name for m in lineup if m.config for name in m.config.recipe.get("data", ())]
     trained_on += [name for m in lineup for name in m.calibrated_on]
     questions, seen = eligible(plan.data, records, plan.split, list(dict.fromkeys(trained_on)))
+    generator = lineup[0].bench.generator
     cases = held_out.cases(
-        lineup[0].bench.generator,
+        generator,
         questions,
         CaseBuilder(records, encoder, 0, retriever),
         held_out.Seen(seen, encoder),
@@ -90,4 +91,4 @@ def _cases(
             f"No question of {plan.data} fits these scenarios; {len(questions)} were free to test. "
             "The scenario as-given takes any question that training did not see."
         )
-    return cases
+    return held_out.with_knowledge(generator, cases)

@@ -68,9 +68,13 @@ def cases(
             if record not in seen:
                 yield from builder.cases(record, scenario)
 
-    chosen = [case for scenario, n in wanted.items() for case in islice(every(scenario), n)]
+    return [case for scenario, n in wanted.items() for case in islice(every(scenario), n)]
+
+
+def with_knowledge(generator: Generator, chosen: Sequence[Case]) -> list[Case]:
+    """Sets `known` in the scenarios that take any question. This probes, which is slow."""
     open_ones = {case.record.question: case.record for case in chosen if case.scenario in FIVE}
-    known = {record.question for record in prober.known(list(open_ones.values()))}
+    known = {record.question for record in Prober(generator).known(list(open_ones.values()))}
     return [
         replace(c, known=c.record.question in known) if c.scenario in FIVE else c for c in chosen
     ]
