@@ -22,6 +22,16 @@ from robust_rag.train.rl.policy import Policy
 pytestmark = pytest.mark.skipif(not int8.is_available(), reason="needs an x86 CPU")
 
 
+@pytest.fixture(autouse=True, scope="module", params=["oneDNN", "FBGEMM"])
+def kernel(request):
+    if request.param == "oneDNN" and not int8.onednn_has_bfloat16():
+        pytest.skip("needs bfloat16")
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "FBGEMM":
+            patch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+        yield
+
+
 def error(found, wanted):
     return float((found - wanted).norm() / wanted.norm())
 

@@ -47,8 +47,9 @@ def load_model(
                 "dtype='int8' needs device='cpu' on an x86 CPU, and a torch with FBGEMM. "
                 "Otherwise use dtype='auto'."
             )
-        # Weights that are to be rounded stay as their file has them, and so are never copied whole.
-        stored_as = "auto" if in_int8 else pick_dtype(dtype, target)
+        stored_as: torch.dtype | str = pick_dtype(dtype, target)
+        if in_int8 and stored_as == torch.float32:
+            stored_as = "auto"  # as their file has them, so that they are never copied whole
         placement = {"device_map": target, "dtype": stored_as}
         loaded = from_pretrained(AutoModelForCausalLM, model, placement | options)
         if in_int8 and is_quantised(loaded):

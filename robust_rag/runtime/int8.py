@@ -1,10 +1,13 @@
-"""Matrix products in 8-bit integers on an x86 CPU, by FBGEMM.
+"""Matrix products in 8-bit integers on an x86 CPU.
 
 A language model's states have a few channels that are far larger than the rest, and one scale for
 them all would round the rest away. So both sides of a product are first turned by a Hadamard
 matrix, which spreads each channel over its neighbours and leaves the product as it was (QuaRot,
 Ashkboos et al.). Each token and each row of weights then gets a scale of its own, so a token's
 result does not depend on the others in its batch.
+
+With AVX-512's bfloat16 instructions, oneDNN multiplies, and the rest of the model is in bfloat16.
+With AVX2, FBGEMM is up to five times as fast as oneDNN, and it takes and gives float32 alone.
 """
 
 import math
@@ -13,26 +16,77 @@ from functools import cache, cached_property
 from typing import Any
 
 import torch
+from scipy.linalg import hadamard
 from torch import Tensor, nn
 
+from robust_rag.runtime.processor import USUAL_ROWS, has_fbgemm, onednn_has_bfloat16
+
 _BLOCK = 64  # channels that are turned together
-_LARGEST_INPUT = 127
+_LARGEST_INPUT = (
+    126  # a quotient in bfloat16 can be 0.5 over, and must still round to a signed byte
+)
 _INPUT_ZERO_POINT = 128
 _NARROWEST = 128
-_LARGEST_WEIGHT = 63  # AVX2 adds pairs of products in 16 bits, and larger weights would overflow
+
+
+class _OneDnnKernel:
+    dtype = torch.bfloat16
+    largest_weight = 127
+
+    def __init__(self, weight: Tensor, scales: Tensor) -> None:
+        rounded = (weight / scales[:, None]).round_().to(torch.int8)
+        self._packed = torch.ops.onednn.qlinear_prepack(rounded, [USUAL_ROWS, weight.shape[1]])
+        self._scales = scales
+        self._zero_points = torch.zeros(len(scales), dtype=torch.long)
+
+    def multiply(self, inputs: Tensor) -> Tensor:
+        # The fast kernel takes unsigned bytes, and flipping the top bit adds the zero point.
+        unsigned = inputs.round_().to(torch.int8).view(torch.uint8).bitwise_xor_(_INPUT_ZERO_POINT)
+        left = unsigned, 1.0, _INPUT_ZERO_POINT
+        right = self._packed, self._scales, self._zero_points
+        product = torch.ops.onednn.qlinear_pointwise.default
+        return product(*left, *right, None, 1.0, 0, self.dtype, "none", [], "")
+
+    def weight(self) -> Tensor:
+        return self._packed.to_dense().T * self._scales[:, None]
+
+
+class _FbgemmKernel:
+    dtype = torch.float32
+    largest_weight = 63  # AVX2 adds pairs of products in 16 bits, and larger weights would overflow
+
+    def __init__(self, weight: Tensor, scales: Tensor) -> None:
+        zero_points = torch.zeros(len(scales), dtype=torch.long)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            # torch deprecates this type of tensor, and FBGEMM's packing takes no other.
+            rounded = torch.quantize_per_channel(weight, scales, zero_points, 0, torch.qint8)
+        self._packed = torch.ops.quantized.linear_prepack(rounded, None)
+
+    def multiply(self, inputs: Tensor) -> Tensor:
+        product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
+        return product(inputs, 1.0, _INPUT_ZERO_POINT, self._packed)
+
+    def weight(self) -> Tensor:
+        rounded, _ = torch.ops.quantized.linear_unpack(self._packed)
+        return rounded.dequantize()
+
+
+def _best_kernel() -> type[_OneDnnKernel] | type[_FbgemmKernel]:
+    return _OneDnnKernel if onednn_has_bfloat16() else _FbgemmKernel
+
+
+def working_dtype() -> torch.dtype:
+    """The dtype of the states that go into and come out of a product on this processor."""
+    return _best_kernel().dtype
 
 
 class Int8Matrix:
     """The weight of a linear layer, of the shape (outputs, inputs)."""
 
     def __init__(self, weight: Tensor) -> None:
-        turned = _turned(weight.detach())
-        scales = _scales(turned, _LARGEST_WEIGHT).flatten()
-        zero_points = torch.zeros(len(scales), dtype=torch.long)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            # torch deprecates this type of tensor, and FBGEMM's packing takes no other.
-            rounded = torch.quantize_per_channel(turned, scales, zero_points, 0, torch.qint8)
-        self._packed = torch.ops.quantized.linear_prepack(rounded, None)
+        kernel = _best_kernel()
+        turned = _turned(weight.detach().float())
+        self._kernel = kernel(turned, _scales(turned, kernel.largest_weight).flatten())
 
     def linear(self, inputs: Tensor) -> Tensor:
         """As `torch.nn.functional.linear` with no bias, gradient included."""
@@ -40,15 +94,13 @@ class Int8Matrix:
 
     def to_dense(self) -> Tensor:
         """The weight as it was rounded."""
-        rounded, _ = torch.ops.quantized.linear_unpack(self._packed)
-        return _turned(rounded.dequantize())
+        return _turned(self._kernel.weight())
 
     def _multiply(self, inputs: Tensor) -> Tensor:
-        product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
-        turned = _turned(inputs)
+        turned = _turned(inputs.flatten(0, -2).to(self._kernel.dtype))
         scales = _scales(turned, _LARGEST_INPUT)
-        outputs = product(turned.div_(scales), 1.0, _INPUT_ZERO_POINT, self._packed)
-        return outputs.mul_(scales)
+        outputs = self._kernel.multiply(turned.div_(scales)).mul_(scales)
+        return outputs.to(inputs.dtype).unflatten(0, inputs.shape[:-1])
 
     @cached_property
     def _transposed(self) -> "Int8Matrix":
@@ -84,10 +136,6 @@ class _Product(torch.autograd.Function):
         return context.matrix._transposed._multiply(gradient), None
 
 
-def has_fbgemm() -> bool:
-    return torch.backends.quantized.engine in ("x86", "fbgemm")
-
-
 @cache
 def is_available() -> bool:
     """By a trial, since the operators are private to torch."""
@@ -106,9 +154,9 @@ def is_worth_int8(weight: Tensor) -> bool:
 
 
 def _turned(rows: Tensor) -> Tensor:
-    """A float32 copy. Turning it again gives the rows back."""
+    """A copy. Turning it again gives the rows back."""
     block = math.gcd(rows.shape[-1], _BLOCK)
-    return (rows.float().reshape(-1, block) @ _hadamard(block)).view(rows.shape)
+    return (rows.reshape(-1, block) @ _hadamard(block, rows.dtype)).view(rows.shape)
 
 
 def _scales(rows: Tensor, largest: int) -> Tensor:
@@ -116,9 +164,6 @@ def _scales(rows: Tensor, largest: int) -> Tensor:
 
 
 @cache
-def _hadamard(size: int) -> Tensor:
+def _hadamard(size: int, dtype: torch.dtype) -> Tensor:
     """Orthonormal and symmetric. The size is a power of two."""
-    if size == 1:
-        return torch.ones(1, 1, dtype=torch.float32)
-    signs = torch.tensor([[1, 1], [1, -1]], dtype=torch.float32)
-    return torch.kron(signs, _hadamard(size // 2)) / math.sqrt(2)
+    return torch.tensor(hadamard(size) / math.sqrt(size), dtype=dtype, device="cpu")

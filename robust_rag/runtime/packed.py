@@ -17,12 +17,12 @@ import torch
 from torch import Tensor, nn
 
 from robust_rag.runtime import linux
-from robust_rag.runtime.int8 import Int8Linear, Int8Matrix, has_fbgemm, is_worth_int8
+from robust_rag.runtime.int8 import Int8Linear, Int8Matrix, is_worth_int8, working_dtype
+from robust_rag.runtime.processor import USUAL_ROWS, has_fbgemm, onednn_has_bfloat16
 
 log = logging.getLogger(__name__)
 
 _FLOAT16_STEP = 2.0**-24  # its finest: only weights under 1e-5 are rounded, and by half of this
-_USUAL_ROWS = 64
 
 Packs = Mapping[int, Any]
 """Packed copies of weights, by the address of the weights themselves."""
@@ -76,14 +76,15 @@ def pack_int8(model: nn.Module) -> Packs:
 
 
 def use(model: nn.Module, packs: Packs) -> None:
-    """Around int8 layers, the rest of the model is put in float32, which FBGEMM takes and gives."""
+    """Around FBGEMM's int8 layers, the rest of the model is put in float32."""
     for parent, name, linear in _linears(model) if packs else ():
         packed = packs.get(linear.weight.data_ptr())
         if isinstance(packed, Int8Matrix):
             setattr(parent, name, Int8Linear(packed, linear.bias))
         elif packed is not None:
             setattr(parent, name, PackedLinear(packed, linear.bias, linear.weight))
-    if any(isinstance(packed, Int8Matrix) for packed in packs.values()):
+    in_int8 = any(isinstance(packed, Int8Matrix) for packed in packs.values())
+    if in_int8 and working_dtype() == torch.float32:
         model.float()
 
 
@@ -113,15 +114,9 @@ def _linears(model: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Linear]]:
 def _packed(weight: Tensor, bias: Tensor | None) -> Any:
     weight = weight.detach()
     if weight.dtype == torch.bfloat16:
-        return torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
+        return torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS)
     bias = None if bias is None else bias.detach()
     return torch.ops.quantized.linear_prepack_fp16(weight, bias)
-
-
-def cpu_has_bfloat16() -> bool:
-    """False too where torch no longer tells, since float32 works everywhere."""
-    is_supported = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
-    return bool(is_supported and is_supported())
 
 
 @cache
@@ -129,7 +124,7 @@ def _can_pack(dtype: torch.dtype) -> bool:
     try:
         if not has_fbgemm():
             return False
-        if dtype == torch.bfloat16 and not (cpu_has_bfloat16() and _onednn_has_bfloat16()):
+        if dtype == torch.bfloat16 and not onednn_has_bfloat16():
             return False
         _try_packing(dtype)
     except Exception as error:  # an operator may be gone, or take other arguments
@@ -145,11 +140,6 @@ def _try_packing(dtype: torch.dtype) -> None:
     layer = PackedLinear(_packed(weight, bias), bias)
     torch.testing.assert_close(layer(inputs), nn.functional.linear(inputs, weight, bias))
     torch.testing.assert_close(layer.weight, weight)
-
-
-def _onednn_has_bfloat16() -> bool:
-    """It can be left out of a build, or held to older instructions."""
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 @torch.no_grad()
