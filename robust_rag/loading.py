@@ -42,7 +42,7 @@ def load_local(settings: Settings) -> tuple[LocalGenerator, StartCheck | None, V
     if settings.method == "robust":
         chosen = calibration_for(generator, weights)
         # The extractor's cast takes memory for a moment, so it comes before the model is read in.
-        device, dtype = model.network.device, model.encoder_dtype
+        device, dtype = model.network.device, model.dtype
         extractor = load_extractor(settings, chosen, device, dtype, store.reader_revision(weights))
         start_check = Judge(chosen, extractor, drafter_for(weights))
         verifiers = load_verifiers(settings.verifier, device, dtype)

@@ -29,7 +29,7 @@ from robust_rag.engine.thinking import ReplyText
 from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import PromptTooLongError
 from robust_rag.runtime import packed
-from robust_rag.runtime.pretrained import pick_dtype
+from robust_rag.runtime.int8 import working_dtype
 from robust_rag.stops import StopFilter
 
 T = TypeVar("T")
@@ -49,19 +49,15 @@ class LanguageModel:
     ) -> None:
         """With `frozen`, nobody will change the weights, so they may be copied to a faster form.
 
-        With `int8`, the network runs on a rounded copy of them in any case.
+        With `int8` that form is rounded. If they are not frozen, that waits for `shrink`.
         """
         self.model = model
         self.name: str = model.name_or_path or type(model).__name__
         self.revision = revision
         """Its commit on the Hub. None for a folder, or a model that the caller loaded."""
         self.precision = "int8" if int8 else str(model.dtype)
-        self._packs: packed.Packs = {}
-        if int8:
-            self._packs = packed.pack_int8(model)
-        elif frozen:
-            self._packs = packed.pack(model)
-        self.network = Network(model, self._packs)
+        self._packs = packed.pack(model, int8=int8) if frozen else {}
+        self.network = Network(model, self._packs, self.dtype)
         self.tokenizer = ChatTokenizer(tokenizer, chat_template_kwargs, fixed_date=fixed_date)
         self.loop = Loop(self.network)
         self.recalls_untuned = False
@@ -81,18 +77,19 @@ class LanguageModel:
         return self.precision == "int8"
 
     @property
-    def encoder_dtype(self) -> torch.dtype:
-        """The dtype of the small models that run beside this one."""
-        return pick_dtype("auto", self.network.device) if self.in_int8 else self.model.dtype
+    def dtype(self) -> torch.dtype:
+        """The dtype of its hidden states, and of the small models that run beside it."""
+        return working_dtype() if self.in_int8 else self.model.dtype
 
     def with_weights(self, model: PreTrainedModel) -> "LanguageModel":
         """Another model that reads and ends its replies as this one does."""
         other = copy.copy(self)
         shared = {weight.data_ptr() for weight in model.parameters()}
         other._packs = {address: p for address, p in self._packs.items() if address in shared}
-        if self.in_int8 and not other._packs:
-            other._packs = packed.pack_int8(model)
-        other.model, other.network = model, Network(model, other._packs)
+        if self.in_int8 and self._packs and not other._packs:
+            other._packs = packed.pack(model, int8=True)
+        other.model = model
+        other.network = Network(model, other._packs, other.dtype)
         other.loop = Loop(other.network)
         return other
 
@@ -104,7 +101,7 @@ class LanguageModel:
         """
         self.model = self.network.module
         gc.collect()  # a model that was tuned from holds the weights too, and has cycles
-        packed.shrink(self.model)
+        packed.shrink(self.model, int8=self.in_int8)
 
     def require_room(self, prompt: Sequence[int]) -> None:
         if len(prompt) >= self.window:

@@ -62,7 +62,13 @@ _current: ContextVar[_Pass] = ContextVar("robust_rag_pass")
 class Network:
     """A causal language model that takes `Segment`s."""
 
-    def __init__(self, model: PreTrainedModel, packs: packed.Packs | None = None) -> None:
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        packs: packed.Packs | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        """`dtype` is that of the hidden states, where packing changes it."""
         self.config = model.config.get_text_config()
         _require_plain_attention(model)
         self.module = twin(model).eval()
@@ -73,8 +79,8 @@ class Network:
         self.width: int = self.config.hidden_size
         embeddings = next(model.get_input_embeddings().parameters())
         self.device = torch.device("cpu") if embeddings.is_meta else embeddings.device  # offloaded
-        self.bytes_per_token = _cached_values(self.config) * embeddings.element_size()
-        self._like = torch.empty(0, dtype=embeddings.dtype, device=self.device)
+        self._like = torch.empty(0, dtype=dtype or embeddings.dtype, device=self.device)
+        self.bytes_per_token = _cached_values(self.config) * self._like.element_size()
         self.skippable_layers = _skippable_layers(self.config)
         """How many of the first layers a pass can leave out, given the last one's output."""
         stream = getattr(self.config, "altup_active_idx", None)

@@ -37,7 +37,7 @@ class Bench:
 
     @classmethod
     def local(cls, generator: LocalGenerator) -> "Bench":
-        return cls(generator, generator.model.network.device, generator.model.encoder_dtype)
+        return cls(generator, generator.model.network.device, generator.model.dtype)
 
     def extractor(self, name: str, revision: str | None) -> AnswerExtractor:
         key = (name, revision_for(name, revision))

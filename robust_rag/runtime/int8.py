@@ -27,15 +27,15 @@ _LARGEST_INPUT = (
 )
 _INPUT_ZERO_POINT = 128
 _NARROWEST = 128
+_ROWS = 256  # of a weight are rounded at a time, so that their float32 copy stays small
 
 
 class _OneDnnKernel:
     dtype = torch.bfloat16
     largest_weight = 127
 
-    def __init__(self, weight: Tensor, scales: Tensor) -> None:
-        rounded = (weight / scales[:, None]).round_().to(torch.int8)
-        self._packed = torch.ops.onednn.qlinear_prepack(rounded, [USUAL_ROWS, weight.shape[1]])
+    def __init__(self, rounded: Tensor, scales: Tensor) -> None:
+        self._packed = torch.ops.onednn.qlinear_prepack(rounded, [USUAL_ROWS, rounded.shape[1]])
         self._scales = scales
         self._zero_points = torch.zeros(len(scales), dtype=torch.long)
 
@@ -55,12 +55,12 @@ class _FbgemmKernel:
     dtype = torch.float32
     largest_weight = 63  # AVX2 adds pairs of products in 16 bits, and larger weights would overflow
 
-    def __init__(self, weight: Tensor, scales: Tensor) -> None:
+    def __init__(self, rounded: Tensor, scales: Tensor) -> None:
         zero_points = torch.zeros(len(scales), dtype=torch.long)
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             # torch deprecates this type of tensor, and FBGEMM's packing takes no other.
-            rounded = torch.quantize_per_channel(weight, scales, zero_points, 0, torch.qint8)
-        self._packed = torch.ops.quantized.linear_prepack(rounded, None)
+            weight = torch._make_per_channel_quantized_tensor(rounded, scales, zero_points, 0)
+        self._packed = torch.ops.quantized.linear_prepack(weight, None)
 
     def multiply(self, inputs: Tensor) -> Tensor:
         product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
@@ -85,8 +85,14 @@ class Int8Matrix:
 
     def __init__(self, weight: Tensor) -> None:
         kernel = _best_kernel()
-        turned = _turned(weight.detach().float())
-        self._kernel = kernel(turned, _scales(turned, kernel.largest_weight).flatten())
+        rounded = weight.new_empty(weight.shape, dtype=torch.int8)
+        scales = []
+        pieces = zip(weight.detach().split(_ROWS), rounded.split(_ROWS), strict=True)
+        for rows, rounded_rows in pieces:
+            turned = _turned(rows.float())
+            scales.append(_scales(turned, kernel.largest_weight))
+            rounded_rows.copy_(turned.div_(scales[-1]).round_())
+        self._kernel = kernel(rounded, torch.cat(scales).flatten())
 
     def linear(self, inputs: Tensor) -> Tensor:
         """As `torch.nn.functional.linear` with no bias, gradient included."""

@@ -61,48 +61,60 @@ def filler(rows: int, like: Tensor) -> int:
     return -rows % (4 if rows <= 8 else 16 if rows <= 64 else 32)
 
 
-def pack(model: nn.Module) -> Packs:
-    """Of each linear layer that loses nothing by it. Its weights must not change afterwards."""
-    fitting = (linear for _, _, linear in _linears(model) if _fits(linear.weight))
-    return {linear.weight.data_ptr(): _packed(linear.weight, linear.bias) for linear in fitting}
+def pack(model: nn.Module, *, int8: bool = False) -> Packs:
+    """Of each linear layer that gains by it. The weights are left, and must not change afterwards.
 
-
-def pack_int8(model: nn.Module) -> Packs:
-    """Of each linear layer that gains by being rounded. The weights are left as they are."""
-    weights = (linear.weight for _, _, linear in _linears(model))
-    packs = {weight.data_ptr(): Int8Matrix(weight) for weight in weights if is_worth_int8(weight)}
+    Only with `int8` do the copies lose anything.
+    """
+    copies = {own.weight.data_ptr(): _copy(own, int8) for _, _, own in _linears(model)}
     linux.trim_heap()
-    return packs
+    return {address: packed for address, packed in copies.items() if packed is not None}
 
 
 def use(model: nn.Module, packs: Packs) -> None:
-    """Around FBGEMM's int8 layers, the rest of the model is put in float32."""
     for parent, name, linear in _linears(model) if packs else ():
-        packed = packs.get(linear.weight.data_ptr())
-        if isinstance(packed, Int8Matrix):
-            setattr(parent, name, Int8Linear(packed, linear.bias))
-        elif packed is not None:
-            setattr(parent, name, PackedLinear(packed, linear.bias, linear.weight))
-    in_int8 = any(isinstance(packed, Int8Matrix) for packed in packs.values())
-    if in_int8 and working_dtype() == torch.float32:
-        model.float()
+        if (packed := packs.get(linear.weight.data_ptr())) is not None:
+            setattr(parent, name, _layer(packed, linear.bias, linear.weight))
+    _cast_around_int8(model)
 
 
-def shrink(model: nn.Module) -> None:
+def shrink(model: nn.Module, *, int8: bool = False) -> None:
     """Pack in place of the weights, one by one, so that both are never held for all.
 
     They are destroyed, in any model that shares them too. One that two modules of this model
-    share is left, unless its copy is smaller.
+    share is left, and is packed only if its copy is smaller.
     """
     users = Counter(p.data_ptr() for _, p in model.named_parameters(remove_duplicate=False))
     for parent, name, linear in _linears(model):
         weight = linear.weight
         alone = users[weight.data_ptr()] == 1
-        if _fits(weight) and (alone or weight.dtype == torch.float32):
-            setattr(parent, name, PackedLinear(_packed(weight, linear.bias), linear.bias))
+        is_smaller = int8 or weight.dtype == torch.float32
+        if (alone or is_smaller) and (packed := _copy(linear, int8)) is not None:
+            setattr(parent, name, _layer(packed, linear.bias))
             if alone:
                 linux.discard(weight)
+    _cast_around_int8(model)
     linux.trim_heap()
+
+
+def _copy(linear: nn.Linear, int8: bool) -> Any:
+    """None for a layer that is best left as it is."""
+    if int8:
+        return Int8Matrix(linear.weight) if is_worth_int8(linear.weight) else None
+    return _packed(linear.weight, linear.bias) if _fits(linear.weight) else None
+
+
+def _layer(packed: Any, bias: Tensor | None, weight: Tensor | None = None) -> nn.Module:
+    if isinstance(packed, Int8Matrix):
+        return Int8Linear(packed, bias)
+    return PackedLinear(packed, bias, weight)
+
+
+def _cast_around_int8(model: nn.Module) -> None:
+    """A processor without bfloat16 runs the rest of such a model in float32."""
+    in_int8 = any(isinstance(module, Int8Linear) for module in model.modules())
+    if in_int8 and working_dtype() == torch.float32:
+        model.float()
 
 
 def _linears(model: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Linear]]:

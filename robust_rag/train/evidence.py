@@ -69,7 +69,7 @@ class _Gatherer:
         self._journal, self._for_all_models = journal, for_all_models
         model = run.model
         self._extractor = AnswerExtractor(
-            run.recipe.reader, model.network.device, model.encoder_dtype
+            run.recipe.reader, model.network.device, model.dtype
         )
 
     def gather(self) -> tuple[dict[Capabilities, list[Example]], Probe]:
