@@ -112,6 +112,23 @@ def test_a_pass_that_asks_for_no_logits_and_a_lora_both_work(tmp_path):
     assert any(weight.any() for name, weight in saved_weights if "lora_B" in name)
 
 
+def test_a_served_lora_is_not_rounded(tmp_path):
+    base = load_model(saved(tmp_path), dtype="int8", frozen=False)
+    served = Policy(base, Plan(layers=2, rank=128), seed=0, team=Team("cpu")).sampler
+    served.shrink()
+    layer = served.model.model.layers[-1].mlp.up_proj
+    assert isinstance(layer.base_layer, int8.Int8Linear)
+    assert type(layer.lora_A["default"]) is torch.nn.Linear
+
+
+def test_states_that_one_kernel_stored_do_not_serve_the_other(tmp_path, monkeypatch):
+    first = load_model(saved(tmp_path), dtype="int8")
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    second = load_model(tmp_path, dtype="int8")
+    assert second.dtype == torch.float32
+    assert (first.precision == second.precision) == (first.dtype == torch.float32)
+
+
 def test_the_supervised_trainers_refuse_it(recipe, tmp_path):
     with pytest.raises(DataError, match="int8"):
         tuning.run("lora", recipe.model_copy(update={"dtype": "int8"}), tmp_path / "out")

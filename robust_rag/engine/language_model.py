@@ -29,7 +29,7 @@ from robust_rag.engine.thinking import ReplyText
 from robust_rag.engine.tokens import ChatTokenizer
 from robust_rag.errors import PromptTooLongError
 from robust_rag.runtime import packed
-from robust_rag.runtime.int8 import working_dtype
+from robust_rag.runtime.int8 import needs_float32
 from robust_rag.stops import StopFilter
 
 T = TypeVar("T")
@@ -55,7 +55,10 @@ class LanguageModel:
         self.name: str = model.name_or_path or type(model).__name__
         self.revision = revision
         """Its commit on the Hub. None for a folder, or a model that the caller loaded."""
-        self.precision = "int8" if int8 else str(model.dtype)
+        self.in_int8 = int8
+        self.dtype = torch.float32 if int8 and needs_float32() else model.dtype
+        """The dtype of its hidden states, and of the small models that run beside it."""
+        self.precision = f"int8 and {self.dtype}" if int8 else str(self.dtype)
         self._packs = packed.pack(model, int8=int8) if frozen else {}
         self.network = Network(model, self._packs, self.dtype)
         self.tokenizer = ChatTokenizer(tokenizer, chat_template_kwargs, fixed_date=fixed_date)
@@ -71,15 +74,6 @@ class LanguageModel:
     @property
     def quantised(self) -> bool:
         return is_quantised(self.model)
-
-    @property
-    def in_int8(self) -> bool:
-        return self.precision == "int8"
-
-    @property
-    def dtype(self) -> torch.dtype:
-        """The dtype of its hidden states, and of the small models that run beside it."""
-        return working_dtype() if self.in_int8 else self.model.dtype
 
     def with_weights(self, model: PreTrainedModel) -> "LanguageModel":
         """Another model that reads and ends its replies as this one does."""

@@ -71,13 +71,35 @@ class _FbgemmKernel:
         return rounded.dequantize()
 
 
-def _best_kernel() -> type[_OneDnnKernel] | type[_FbgemmKernel]:
-    return _OneDnnKernel if onednn_has_bfloat16() else _FbgemmKernel
+_Kernel = type[_OneDnnKernel] | type[_FbgemmKernel]
 
 
-def working_dtype() -> torch.dtype:
-    """The dtype of the states that go into and come out of a product on this processor."""
-    return _best_kernel().dtype
+def _best_kernel() -> _Kernel:
+    is_usable = onednn_has_bfloat16() and _passes_trial(_OneDnnKernel)
+    return _OneDnnKernel if is_usable else _FbgemmKernel
+
+
+@cache
+def _passes_trial(kernel: _Kernel) -> bool:
+    """The operators are private to torch. The largest values also show if sums overflow."""
+    width = _NARROWEST
+    weight = torch.full((width, width), kernel.largest_weight, dtype=torch.int8, device="cpu")
+    inputs = weight.new_full((4, width), _LARGEST_INPUT, dtype=kernel.dtype)
+    try:
+        outputs = kernel(weight, weight.new_ones(width, dtype=torch.float32)).multiply(inputs)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+    exact = width * kernel.largest_weight * _LARGEST_INPUT
+    return math.isclose(float(outputs[0, 0]), exact, rel_tol=0.01)
+
+
+def is_available() -> bool:
+    return has_fbgemm() and _passes_trial(_best_kernel())
+
+
+def needs_float32() -> bool:
+    """Whether products on this processor take and give float32, and not bfloat16."""
+    return _best_kernel().dtype == torch.float32
 
 
 class Int8Matrix:
@@ -140,18 +162,6 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return context.matrix._transposed._multiply(gradient), None
-
-
-@cache
-def is_available() -> bool:
-    """By a trial, since the operators are private to torch."""
-    if not has_fbgemm():
-        return False
-    ones = torch.ones(_NARROWEST, _NARROWEST, dtype=torch.float32, device="cpu")
-    try:
-        return torch.allclose(Int8Matrix(ones).linear(ones), ones @ ones, rtol=0.05)
-    except (AttributeError, RuntimeError, TypeError):
-        return False
 
 
 def is_worth_int8(weight: Tensor) -> bool:

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from robust_rag.runtime import linux
-from robust_rag.runtime.int8 import Int8Linear, Int8Matrix, is_worth_int8, working_dtype
+from robust_rag.runtime.int8 import Int8Linear, Int8Matrix, is_worth_int8, needs_float32
 from robust_rag.runtime.processor import USUAL_ROWS, has_fbgemm, onednn_has_bfloat16
 
 log = logging.getLogger(__name__)
@@ -113,12 +113,14 @@ def _layer(packed: Any, bias: Tensor | None, weight: Tensor | None = None) -> nn
 def _cast_around_int8(model: nn.Module) -> None:
     """A processor without bfloat16 runs the rest of such a model in float32."""
     in_int8 = any(isinstance(module, Int8Linear) for module in model.modules())
-    if in_int8 and working_dtype() == torch.float32:
+    if in_int8 and needs_float32():
         model.float()
 
 
 def _linears(model: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Linear]]:
-    for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
+    """All but a LoRA's, whose weights PEFT looks at in every pass."""
+    names = [name for name, module in model.named_modules() if type(module) is nn.Linear]
+    for name in (name for name in names if ".lora_" not in name):
         parent, _, own = name.rpartition(".")
         yield model.get_submodule(parent), own, model.get_submodule(name)  # type: ignore[misc]
 

@@ -7,7 +7,7 @@ import torch
 
 from robust_rag.errors import InputError, ModelError
 from robust_rag.revisions import revision_for
-from robust_rag.runtime.processor import onednn_has_bfloat16
+from robust_rag.runtime.processor import cpu_has_bfloat16
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -41,7 +41,7 @@ def pick_dtype(dtype: str | torch.dtype, device: torch.device) -> torch.dtype:
     elif device.type == "mps":
         native = torch.backends.mps.is_macos_or_newer(14, 0)
     else:
-        native = device.type == "cpu" and onednn_has_bfloat16()
+        native = device.type == "cpu" and cpu_has_bfloat16()
     return torch.bfloat16 if native else torch.float32
 
 

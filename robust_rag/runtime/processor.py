@@ -14,8 +14,10 @@ def cpu_has_bfloat16() -> bool:
 
 def onednn_has_bfloat16() -> bool:
     """oneDNN can be left out of a build, or held to older instructions."""
-    is_usable = cpu_has_bfloat16() and torch.backends.mkldnn.is_available()
-    return is_usable and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    if not (cpu_has_bfloat16() and torch.backends.mkldnn.is_available()):
+        return False
+    is_supported = getattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", None)
+    return bool(is_supported and is_supported())
 
 
 def has_fbgemm() -> bool:

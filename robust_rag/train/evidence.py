@@ -68,9 +68,7 @@ class _Gatherer:
         self._levels, self._layer = levels, layer
         self._journal, self._for_all_models = journal, for_all_models
         model = run.model
-        self._extractor = AnswerExtractor(
-            run.recipe.reader, model.network.device, model.dtype
-        )
+        self._extractor = AnswerExtractor(run.recipe.reader, model.network.device, model.dtype)
 
     def gather(self) -> tuple[dict[Capabilities, list[Example]], Probe]:
         sizes = self._run.recipe.calibrated_on
