@@ -337,6 +337,27 @@ def test_a_believed_set_has_its_share_and_is_never_made_false(recipe, tmp_path):
     assert kinds == {(True, True): 10, (False, False): 30}
 
 
+def test_a_guess_that_fits_many_questions_is_set_against_a_passage_only_once(recipe, tmp_path):
+    towns = ["Berlin" if i % 3 else f"Town{chr(97 + i // 3)}" for i in range(60)]
+    rows = [
+        {
+            "question": f"Where was painter {i} born?",
+            "answers": [town],
+            "context": f"Painter {i} was born in {town}.",
+            "false_context": f"Painter {i} was born in Lima.",
+            "false_answer": "Lima",
+        }
+        for i, town in enumerate(towns)
+    ]
+    (births := tmp_path / "births.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    chosen = recipe(reward="sentence", mix={"contradictory": 1}, believed={}, instructed=0)
+    chosen = chosen.model_copy(update={"data": [str(births)]})
+    with started(chosen, tmp_path / "out", overwrite=False, work=None) as run:
+        drawn = [problem for step in problems(run, 10) for problem in step]
+    asked = {tuple(problem.without_context): problem.answers for problem in drawn}
+    assert Counter(asked.values())["Berlin",] == 1 and len(asked) > 2
+
+
 @pytest.mark.parametrize("reward", ["sentence", "exact-match"])
 def test_memory_is_asked_in_the_style_that_is_rewarded(recipe, tmp_path, reward):
     chosen = recipe(reward=reward, instructed=0.5, believed={})

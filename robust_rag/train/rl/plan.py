@@ -119,7 +119,7 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
     @property
     def in_sentences(self) -> bool:
         """Whether the model is to go on replying in its own style, and not in a few words."""
-        return self.reward == "sentence"
+        return _in_sentences(vars(self))
 
     @property
     def rollouts(self) -> tuple[int, int]:

@@ -2,11 +2,12 @@
 
 import logging
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from robust_rag.answer import Message, Passage
+from robust_rag.check.matching import words
 from robust_rag.data.cases import Case, CaseBuilder
 from robust_rag.data.knowledge import Prober
 from robust_rag.data.record import Record
@@ -55,6 +56,20 @@ def problems(run: Run, steps: int) -> list[list[Problem]]:
     ]
 
 
+def one_for_each_answer(records: Iterable[Record]) -> Iterator[Record]:
+    """A model that guesses "Berlin" for every birthplace seems to know all who were born there.
+
+    Rewarded for each of them against a passage, it learns to say so against true passages too.
+    Questions of yes or no are all kept, since they have only two answers.
+    """
+    seen: set[tuple[str, ...]] = set()
+    for record in records:
+        answers = {tuple(words(answer)) for answer in record.answers}
+        if record.yes_or_no or not answers & seen:
+            seen |= answers
+            yield record
+
+
 class _Source:
     """The train splits of the recipe's data."""
 
@@ -93,7 +108,10 @@ class _Source:
         most = recipe.max_known if scenario.knowledge == "known" else recipe.max_unknown
         if scenario.knowledge == "any":
             return pool
-        return list(islice(self._prober.sorted_as(scenario.knowledge, pool), most))
+        questions = self._prober.sorted_as(scenario.knowledge, pool)
+        if recipe.rl.in_sentences and scenario.knowledge == "known":
+            questions = one_for_each_answer(questions)
+        return list(islice(questions, most))
 
     def _worded(self, case: Case, rng: random.Random) -> Problem:
         question, tokenizer = case.record.question, self._run.model.tokenizer
