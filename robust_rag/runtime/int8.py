@@ -11,7 +11,10 @@ With AVX2, FBGEMM is up to five times as fast as oneDNN, and it takes and gives 
 """
 
 import math
+import threading
 import warnings
+import weakref
+from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any
 
@@ -22,9 +25,8 @@ from torch import Tensor, nn
 from robust_rag.runtime.processor import USUAL_ROWS, has_fbgemm, onednn_has_bfloat16
 
 _BLOCK = 64  # channels that are turned together
-_LARGEST_INPUT = (
-    126  # a quotient in bfloat16 can be 0.5 over, and must still round to a signed byte
-)
+# A quotient in bfloat16 can be 0.5 over, and must still round to a signed byte.
+_LARGEST_INPUT = 126
 _INPUT_ZERO_POINT = 128
 _NARROWEST = 128
 _ROWS = 256  # of a weight are rounded at a time, so that their float32 copy stays small
@@ -39,10 +41,13 @@ class _OneDnnKernel:
         self._scales = scales
         self._zero_points = torch.zeros(len(scales), dtype=torch.long)
 
-    def multiply(self, inputs: Tensor) -> Tensor:
-        # The fast kernel takes unsigned bytes, and flipping the top bit adds the zero point.
-        unsigned = inputs.round_().to(torch.int8).view(torch.uint8).bitwise_xor_(_INPUT_ZERO_POINT)
-        left = unsigned, 1.0, _INPUT_ZERO_POINT
+    @staticmethod
+    def operand(inputs: Tensor) -> Tensor:
+        """The fast kernel takes unsigned bytes, and flipping the top bit adds the zero point."""
+        return inputs.round_().to(torch.int8).view(torch.uint8).bitwise_xor_(_INPUT_ZERO_POINT)
+
+    def multiply(self, operand: Tensor) -> Tensor:
+        left = operand, 1.0, _INPUT_ZERO_POINT
         right = self._packed, self._scales, self._zero_points
         product = torch.ops.onednn.qlinear_pointwise.default
         return product(*left, *right, None, 1.0, 0, self.dtype, "none", [], "")
@@ -62,9 +67,13 @@ class _FbgemmKernel:
             weight = torch._make_per_channel_quantized_tensor(rounded, scales, zero_points, 0)
         self._packed = torch.ops.quantized.linear_prepack(weight, None)
 
-    def multiply(self, inputs: Tensor) -> Tensor:
+    @staticmethod
+    def operand(inputs: Tensor) -> Tensor:
+        return inputs  # FBGEMM rounds as it multiplies
+
+    def multiply(self, operand: Tensor) -> Tensor:
         product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
-        return product(inputs, 1.0, _INPUT_ZERO_POINT, self._packed)
+        return product(operand, 1.0, _INPUT_ZERO_POINT, self._packed)
 
     def weight(self) -> Tensor:
         rounded, _ = torch.ops.quantized.linear_unpack(self._packed)
@@ -86,7 +95,8 @@ def _passes_trial(kernel: _Kernel) -> bool:
     weight = torch.full((width, width), kernel.largest_weight, dtype=torch.int8, device="cpu")
     inputs = weight.new_full((4, width), _LARGEST_INPUT, dtype=kernel.dtype)
     try:
-        outputs = kernel(weight, weight.new_ones(width, dtype=torch.float32)).multiply(inputs)
+        scales = weight.new_ones(width, dtype=torch.float32)
+        outputs = kernel(weight, scales).multiply(kernel.operand(inputs))
     except (AttributeError, RuntimeError, TypeError):
         return False
     exact = width * kernel.largest_weight * _LARGEST_INPUT
@@ -94,7 +104,7 @@ def _passes_trial(kernel: _Kernel) -> bool:
 
 
 def is_available() -> bool:
-    return has_fbgemm() and _passes_trial(_best_kernel())
+    return has_fbgemm() and (_best_kernel() is _OneDnnKernel or _passes_trial(_FbgemmKernel))
 
 
 def needs_float32() -> bool:
@@ -125,9 +135,8 @@ class Int8Matrix:
         return _turned(self._kernel.weight())
 
     def _multiply(self, inputs: Tensor) -> Tensor:
-        turned = _turned(inputs.flatten(0, -2).to(self._kernel.dtype))
-        scales = _scales(turned, _LARGEST_INPUT)
-        outputs = self._kernel.multiply(turned.div_(scales)).mul_(scales)
+        operand, scales = _rounded(inputs, type(self._kernel))
+        outputs = self._kernel.multiply(operand).mul_(scales)
         return outputs.to(inputs.dtype).unflatten(0, inputs.shape[:-1])
 
     @cached_property
@@ -167,6 +176,27 @@ class _Product(torch.autograd.Function):
 def is_worth_int8(weight: Tensor) -> bool:
     """A narrow matrix, such as a router's, would gain nothing for its error."""
     return type(weight) is nn.Parameter and weight.is_cpu and min(weight.shape) >= _NARROWEST
+
+
+class _LastInputs(threading.local):
+    """A layer's queries, keys and values come from one tensor, which need be rounded only once."""
+
+    tensor: Callable[[], Tensor | None] = staticmethod(lambda: None)
+    version = 0
+    rounded: tuple[Tensor, Tensor]
+
+
+_last = _LastInputs()
+
+
+def _rounded(inputs: Tensor, kernel: _Kernel) -> tuple[Tensor, Tensor]:
+    """The kernel's operand, and each token's scale."""
+    if _last.tensor() is not inputs or _last.version != inputs._version:
+        turned = _turned(inputs.flatten(0, -2).to(kernel.dtype))
+        scales = _scales(turned, _LARGEST_INPUT)
+        _last.rounded = kernel.operand(turned.div_(scales)), scales
+        _last.tensor, _last.version = weakref.ref(inputs), inputs._version
+    return _last.rounded
 
 
 def _turned(rows: Tensor) -> Tensor:

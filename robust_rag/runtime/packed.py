@@ -58,7 +58,7 @@ def filler(rows: int, like: Tensor) -> int:
     half a megabyte, so there should be few."""
     if not (like.is_cpu and like.dtype == torch.bfloat16):
         return 0
-    return -rows % (4 if rows <= 8 else 16 if rows <= 64 else 32)
+    return -rows % (4 if rows <= 24 else 16 if rows <= 64 else 32)
 
 
 def pack(model: nn.Module, *, int8: bool = False) -> Packs:
