@@ -2,11 +2,11 @@
 
 import logging
 import os
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from robust_rag.errors import InputError, SearchIndexError
+from robust_rag.forks import LongLock
 from robust_rag.retrieval import embedding, vectors
 from robust_rag.retrieval.dense import Embedder, EmbedderLike, Vectors
 from robust_rag.retrieval.folder import (
@@ -58,7 +58,7 @@ class Index:
         self.folder = Path(folder).expanduser()
         self._wanted, self._probes = embedder, probes
         self._hybrid, self._device = hybrid, device
-        self._loading = threading.Lock()
+        self._loading = LongLock()
         self._loaded: Embedder | None = None
         while True:
             self._config = read_config(self.folder)

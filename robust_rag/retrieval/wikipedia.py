@@ -2,7 +2,6 @@
 
 import os
 import re
-import threading
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 import pooch
 
 from robust_rag.errors import InputError, WikipediaError
+from robust_rag.forks import LongLock
 from robust_rag.retrieval.chunks import split
 from robust_rag.retrieval.dense import EmbedderLike, load_embedder
 from robust_rag.retrieval.embedding import checked
@@ -80,7 +80,7 @@ class Wikipedia:
         self._full_text, self._articles = full_text, articles
         self._embedder = embedder or DEFAULT_EMBEDDER
         self._device = device
-        self._loading = threading.Lock()
+        self._loading = LongLock()
 
     @property
     def url(self) -> str:

@@ -1,6 +1,5 @@
 """Fit the general calibrations: one for each level of evidence, on several models together."""
 
-import tomllib
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from robust_rag.errors import DataError
 from robust_rag.generators import Capabilities
 from robust_rag.train import evidence, fitting
 from robust_rag.train.fitting import Example
-from robust_rag.train.recipe import Recipe
+from robust_rag.train.recipe import Recipe, read_toml
 from robust_rag.train.runs import started
 
 LEVELS = (
@@ -24,7 +23,7 @@ LEVELS = (
 
 def run(recipe_file: Path, out: Path, work: Path) -> None:
     """The file has a `[[models]]` table for each model, with the fields of a `Recipe`."""
-    tables = tomllib.loads(recipe_file.read_text(encoding="utf-8-sig")).get("models")
+    tables = read_toml(recipe_file).get("models")
     if not tables:
         raise DataError(f"{recipe_file} has no [[models]] tables.")
     recipes = [Recipe.read(None, **table) for table in tables]

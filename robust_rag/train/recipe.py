@@ -120,10 +120,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
     def read(cls, path: Path | None, assignments: Sequence[str] = (), **changes: Any) -> Self:
         """A TOML file's recipe, or the default one, after "field=value" assignments and the
         changes that are not None."""
-        try:
-            fields = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
-        except (OSError, ValueError) as error:
-            raise DataError(f"The recipe {path} cannot be read as UTF-8 TOML: {error}") from error
+        fields = read_toml(path) if path else {}
         for assignment in assignments:
             for name, value in _parse(assignment).items():
                 table = name in ("lora", "full", "rl") and all(
@@ -136,6 +133,13 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
             first = error.errors()[0]
             field = ".".join(map(str, first["loc"]))
             raise DataError(f"Recipe field {field}: {first['msg']}.") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise DataError(f"The recipe {path} cannot be read as UTF-8 TOML: {error}") from error
 
 
 def _parse(assignment: str) -> dict[str, Any]:

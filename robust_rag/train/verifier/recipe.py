@@ -1,7 +1,6 @@
 """What a verifier is trained on, and how."""
 
 import random
-import tomllib
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import cycle, islice
@@ -16,6 +15,7 @@ from robust_rag.data.claims.injections import HOSTS, Host, Marked, instructions,
 from robust_rag.data.claims.written import written
 from robust_rag.errors import DataError
 from robust_rag.journal import digest
+from robust_rag.train.recipe import read_toml
 
 Grouped = TypeVar("Grouped", Example, Host)
 
@@ -113,8 +113,8 @@ class VerifierRecipe(Tuning, frozen=True):
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            recipe = cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-        except (OSError, UnicodeError, tomllib.TOMLDecodeError, ValidationError) as error:
+            recipe = cls.model_validate(read_toml(path))
+        except ValidationError as error:
             raise DataError(f"{path} is no recipe for a verifier: {error}") from error
         for data, known in ((recipe.data, SOURCES), (recipe.guard.data, HOSTS)):
             if unknown := data.keys() - known.keys():

@@ -44,7 +44,7 @@ def run(recipe_file: Path, out: Path, work: Path) -> None:
         recipe=recipe.model_dump(),
     )
     first, second, calibration = recipe.examples()
-    own_work = work / digest(recipe.model_dump(exclude={"guard"}))[:16]
+    own_work = work / digest(recipe.model_dump(exclude={"guard"}), repr([first, second]))[:16]
     training = partial(train_entailment, first, config, recipe, placement, {})
     weights = _trained(training, own_work / "first")
     if second:
