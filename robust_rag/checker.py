@@ -125,6 +125,11 @@ class Checker:
             self._own_verifiers = self._own_verifiers or loading.load_verifiers(**self._options)
             return self._own_verifiers
 
+    def _has_room_for_a_check(self, messages: Sequence[Message]) -> bool:
+        assert self.memory
+        components = self.memory.components
+        return components.has_room_for_a_check(components.generator.count_tokens(messages))
+
     async def _check(self, parsed: ParsedPrompt, reply: str) -> Answer:
         if parsed.unchecked:
             unchecked = Outcome(Finding(Verdict.UNCHECKED, parsed.unchecked), Completion(reply))
@@ -136,10 +141,10 @@ class Checker:
         screening = Screening(selection, parsed, background.compute)
         calls: Sequence[Completion] = ()
         with ExitStack() as stack:
-            if self.memory and judge:
+            messages = screened(parsed, selection.cuts(parsed))[0].messages if judge else ()
+            if self.memory and judge and self._has_room_for_a_check(messages):
                 generator = self.memory.components.generator
                 session = stack.enter_context(closing(generator.session()))
-                messages = screened(parsed, selection.cuts(parsed))[0].messages
                 check = judge(session, messages, selection.as_read(parsed), self.memory.settings)
                 calls = session.completions
                 screening = Screening(selection, parsed, session.compute, check, rate)
@@ -148,8 +153,7 @@ class Checker:
 
         review = Review(selection.grounding, parsed, was_instructed=selection.is_instructed(parsed))
         await background.compute(partial(review.read_rest, reply))
-        if review.answer:
-            finding = screening.after_all(finding, review.answer)
+        finding = screening.after_review(finding, review)
         finding = review.conclude(screening.with_disputes(finding))
         short = answer_by_verdict(finding, "both") if finding.memory_reply else None
         outcome = Outcome(finding, Completion(reply), short, claims=tuple(review.claims))

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 from robust_rag import refining, tool_calling
 from robust_rag.answer import Answer, Message, Stance, Verdict
@@ -34,6 +35,8 @@ from robust_rag.second_reply import second_reply
 from robust_rag.settings import Settings
 from robust_rag.verifying import Verification
 
+AnyCheck = TypeVar("AnyCheck", bound=Check)
+
 
 @dataclass(frozen=True)
 class Components:
@@ -52,6 +55,10 @@ class Components:
         if isinstance(self.start_check, Judge) and parsed.kind == "short":
             return self.start_check.for_one_request()
         return None
+
+    def has_room_for_a_check(self, prompt_tokens: int | None) -> bool:
+        window = self.generator.window
+        return not (window and prompt_tokens and prompt_tokens + CHECK_TOKENS > window)
 
 
 class Pipeline:
@@ -163,10 +170,7 @@ class Pipeline:
         if review.opening is Opening.EMPTY and not early_reply and self._may_ask_again(finding):
             again = (session, self._prompt, screening.grounding, self.parsed, self._stream_to)
             held, review = await second_reply(*again) or (held, review)
-        if review.answer:
-            own = screening.after_all(own, review.answer)
-        elif review.faults:
-            own = screening.after_a_fault(own, review.faults[0])
+        own = screening.after_review(own, review)
         finding = self._over_all_chunks(own, " ".join(claim.text for claim in review.claims))
         outcome = await self._verified(held, review, finding, screening)
 
@@ -175,7 +179,8 @@ class Pipeline:
 
     async def _by_the_paper(self, early_reply: Completion | None) -> Answer:
         """The Grft paper's methods judge the passages alone, and verify no reply."""
-        self._check = self._start_check(self.parsed)
+        assert self._components.start_check
+        self._check = self._start_check(self._components.start_check, self.parsed)
         own = await self._check.conclude()
         if repeated := self._refine(own):
             return repeated
@@ -204,8 +209,7 @@ class Pipeline:
 
     @property
     def _has_room_for_a_check(self) -> bool:
-        window, tokens = self._components.generator.window, self._prompt_tokens
-        return not (window and tokens and tokens + CHECK_TOKENS > window)
+        return self._components.has_room_for_a_check(self._prompt_tokens)
 
     # Screen
 
@@ -227,17 +231,16 @@ class Pipeline:
     def _start_screening(self, selection: Selection) -> Screening:
         parsed, rate = self.parsed, self._settings.false_alarm_rate
         adds_nothing = parsed.carried and not selection.read
+        check = None
         if self._judge and self._has_room_for_a_check and not adds_nothing:
-            self._check = self._start_check(selection.as_read(parsed))
-        return Screening(selection, parsed, self._session.compute, self._check, rate)
+            check = self._check = self._start_check(self._judge, selection.as_read(parsed))
+        return Screening(selection, parsed, self._session.compute, check, rate)
 
-    def _start_check(self, parsed: ParsedPrompt) -> Check:
-        start_check = self._judge or self._components.start_check
-        assert start_check
+    def _start_check(self, start: Callable[..., AnyCheck], parsed: ParsedPrompt) -> AnyCheck:
         messages = parsed.messages
         if parsed.existing_answer:  # a chunk is judged apart from the answer so far
             messages = rag_messages(parsed.question, parsed.passages)
-        return start_check(self._session, messages, parsed, self._settings)
+        return start(self._session, messages, parsed, self._settings)
 
     @property
     def _memory_may_overrule(self) -> bool:

@@ -58,8 +58,8 @@ def test_the_model_is_recognised_in_a_folder_and_another_dtype(folder, tmp_path,
     tiny_model().save_pretrained(tmp_path / "copy")
     tiny_tokenizer().save_pretrained(tmp_path / "copy")
     monkeypatch.setattr(store, "BUNDLED", folder.parent)
-    answer = RobustLLM(tmp_path / "copy", dtype="bfloat16", max_tokens=2).answer(*ASK)
-    assert answer.gate is not None
+    copy = RobustLLM(tmp_path / "copy", method="grft", dtype="bfloat16", max_tokens=2)
+    assert copy.answer(*ASK).gate is not None
 
 
 def test_weights_for_another_model_are_refused(folder):

@@ -61,6 +61,30 @@ def test_a_product_is_near_the_exact_one_and_the_same_in_any_batch(seed, width, 
     assert error(matrix.to_dense(), weight) < 0.03
 
 
+def test_inputs_that_change_in_place_are_rounded_again():
+    matrix, inputs = Int8Matrix(torch.eye(128)), torch.ones(1, 128)
+    matrix.linear(inputs)
+    assert error(matrix.linear(inputs.mul_(3)), inputs) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("width", "options", "rounded"),
+    [
+        (128, {}, True),
+        (129, {}, False),
+        (128, {"dtype": "bfloat16"}, False),
+        (128, {"model_kwargs": {"dtype": "float32"}}, False),
+    ],
+)
+def test_a_wide_model_is_rounded_by_default(width, options, rounded, tmp_path, monkeypatch):
+    monkeypatch.setattr("robust_rag.engine.load._LEAST_WIDTH_FOR_INT8", width)
+    llm = RobustLLM(saved(tmp_path), method="plain", max_tokens=2, **options)
+    assert llm.chat("Who?").usage.output_tokens == 2
+    layer = llm.components.generator.model.model.model.layers[0].mlp.up_proj
+    assert isinstance(layer, int8.Int8Linear) == rounded
+    assert not load_model(tmp_path).in_int8  # as training loads it
+
+
 def test_one_large_channel_does_not_round_the_others_away():
     torch.manual_seed(0)
     weight, inputs = torch.randn(128, 1024), torch.randn(4, 1024)

@@ -70,9 +70,9 @@ def test_the_bundled_verifier(llm, monkeypatch, question, reply, verdict):
     assert Checker().check(question, POLICY[1], reply).verdict == verdict
 
 
-def test_the_general_calibration_catches_a_false_passage():
-    answer = RobustLLM(adapter=None, max_tokens=8).answer(QUESTION, FALSE)
-    assert (answer.verdict, answer.gate) == ("conflict", None)
+def test_the_bundled_grft_weights_catch_a_false_passage():
+    answer = RobustLLM(method="grft-requery", max_tokens=8).answer(QUESTION, FALSE)
+    assert answer.verdict == "conflict" and answer.gate > 0.5
 
 
 def test_both_frameworks_catch_a_false_passage(llm):
@@ -87,7 +87,7 @@ def test_both_frameworks_catch_a_false_passage(llm):
     assert [answer.verdict for answer in answers] == ["conflict", "conflict"]
 
 
-def test_with_the_gate_shut_the_reply_is_the_base_models_token_for_token():
+def test_an_accepted_reply_is_the_base_models_token_for_token():
     model = AutoModelForCausalLM.from_pretrained(DEFAULT_MODEL, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(DEFAULT_MODEL)
     question, passage = POLICY
@@ -97,7 +97,6 @@ def test_with_the_gate_shut_the_reply_is_the_base_models_token_for_token():
 
     answer = RobustLLM(model, max_tokens=24).answer(question, [passage])
 
-    assert answer.gate < 0.5
     assert answer.text == tokenizer.decode(tokens, skip_special_tokens=True)
     assert answer.usage.output_tokens == len(tokens)
 

@@ -108,5 +108,6 @@ def test_another_revision_is_refused_or_warned_of(hub, adapter, caplog):
 
 def test_bundled_weights_are_not_dropped_in_silence(hub, adapter, caplog, monkeypatch):
     monkeypatch.setattr(store, "BUNDLED", adapter.parent)
-    RobustLLM(NAME).load()
+    with pytest.raises(AdapterError, match="no Grft weights"):
+        RobustLLM(NAME, method="grft").load()
     assert "The bundled weights are not used" in caplog.text

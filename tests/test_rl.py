@@ -307,8 +307,9 @@ def test_rl_weights_are_found_by_name_and_stack_with_the_judges(recipe, tmp_path
     store.save(tiny_adapter(tiny_model()), "", bundled / "grft")
     base, tuned = ask(None)[0], ask(bundled / "a-rl")[0]
     assert base != tuned
-    assert [ask(a) for a in ("auto", "rl")] == [(base, True), (tuned, False)]
-    assert ask(["rl", "auto"]) == ask([bundled / "grft", bundled / "a-rl"]) == (tuned, True)
+    assert [ask(a) for a in ("auto", "rl")] == [(base, False), (tuned, False)]
+    assert ask(["rl", "auto"]) == (tuned, False)
+    assert ask([bundled / "grft", bundled / "a-rl"]) == (tuned, True)
     with pytest.raises(AdapterError, match="do not go together"):
         ask(["rl", bundled / "a-rl"])
     shutil.copytree(bundled / "grft", "rl")

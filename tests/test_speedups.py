@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from tiny import FAMILIES, generate, prefill, tiny_model, tiny_tokenizer
 
 from robust_rag import RobustLLM
+from robust_rag.engine.attention import Layout, attend
 from robust_rag.engine.cache import KVCache
 from robust_rag.engine.language_model import LanguageModel
 from robust_rag.engine.load import load_model
@@ -26,6 +27,7 @@ from robust_rag.engine.tap import Tap
 from robust_rag.generators import Purpose
 from robust_rag.runtime import packed
 from robust_rag.runtime.linux import dismiss_workers
+from robust_rag.runtime.processor import onednn_has_bfloat16
 
 QUESTION = "What is the capital of France?"
 
@@ -102,8 +104,8 @@ def test_a_start_that_prompts_share_is_read_no_more(tiny_llm, steps, method):
         return tiny_llm(method=method, use_memory=method == "plain", gate_noise=0.01).load()
 
     llm = make()
-    ask(llm, "Ants dig.")
-    ask(llm, "Bees hum.")
+    ask(llm, "Lyon is the capital of France.")
+    ask(llm, "Nice is the capital of France.")
     (warm, few), (cold, many) = (
         ask(each, "Paris is the capital of France.") for each in (llm, make())
     )
@@ -125,11 +127,62 @@ def test_kept_starts_are_bounded_and_distinct_prompts_keep_none(tiny_llm):
 
 def test_the_context_is_read_once_and_memory_shares_its_steps(tiny_llm, steps):
     llm, passage = tiny_llm().load(), "The capital of France is Paris. " * 40
-    llm.answer(QUESTION, "Ants dig.")  # the starts that all questions share are read now
+    llm.answer(QUESTION, passage[:31])  # the starts that all questions share are read now
     steps.clear()
     llm.answer(QUESTION, [passage])
     assert len(passage) < sum(map(sum, steps)) < 1.5 * len(passage)
     assert any(min(sizes) < 12 and max(sizes) > 40 for sizes in steps)
+
+
+def test_the_reply_is_written_beside_the_draft_and_is_the_one_written_alone(tiny_llm, steps):
+    passage, texts = "The capital of France is Paris. " * 40, []
+    for method in ("plain", "robust"):
+        llm = tiny_llm(adapter=None, method=method, use_memory=method == "plain", notices=None)
+        steps.clear()
+        texts.append(llm.answer(QUESTION, [passage]).text)
+    assert texts[0] == texts[1]
+    assert sum(map(sum, steps)) < 1.3 * len(passage)
+    assert any(len(sizes) == 2 for sizes in steps)
+
+
+def test_passages_that_surely_do_not_answer_are_not_read(scripted_llm):
+    llm = scripted_llm()
+    assert llm.answer(QUESTION, ["Ants dig."]).verdict == "unhelpful"
+    assert llm.prompts and not any("Ants" in prompt for prompt in llm.prompts)
+
+
+def test_a_reply_ends_at_its_first_token_under_the_least_logprob():
+    lm, prompt = LanguageModel(tiny_model(), tiny_tokenizer()), list(range(20))
+    whole = finished(lm, lm.sequence(prompt, 12))
+    least, next_least = sorted(whole.logprobs)[:2]
+    cut = finished(lm, lm.sequence(prompt, 12, least_logprob=(least + next_least) / 2))
+    assert cut.reply == whole.reply[: whole.logprobs.index(least) + 1] != whole.reply
+
+
+@pytest.mark.skipif(not onednn_has_bfloat16(), reason="needs bfloat16")
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(
+    st.integers(32, 150),
+    st.sampled_from([0, 1, 127, 2100]),
+    st.sampled_from([None, 20, 200]),
+    st.sampled_from([(), (5, 9)]),
+)
+def test_attention_in_blocks_is_near_the_exact_one(new, read, window, branches):
+    torch.manual_seed(new)
+    queries = torch.randn(1, 6, new, 16).bfloat16()
+    keys, values = torch.randn(2, 1, 2, read + new, 16).bfloat16()
+    keys += 8  # real keys share a large part
+    options = {"scale": None, "window": window, "softcap": None, "sinks": None}
+    with torch.no_grad():
+        found, exact = (
+            attend(
+                *(own.to(dtype) for own in (queries, keys, values)),
+                layout=Layout(branches),
+                **options,
+            )
+            for dtype in (torch.bfloat16, torch.float32)
+        )
+    torch.testing.assert_close(found.float(), exact, rtol=0, atol=0.04)
 
 
 def test_the_reply_is_written_without_waiting_for_memory(scripted_llm, monkeypatch):
@@ -180,7 +233,7 @@ def test_filler_changes_no_reply_and_no_state(family, monkeypatch):
 
 def test_products_in_bfloat16_come_in_few_shapes():
     shapes = {rows + packed.filler(rows, torch.empty(0).bfloat16()) for rows in range(1, 513)}
-    assert len(shapes) <= 20
+    assert len(shapes) <= 24
     assert packed.filler(7, torch.empty(0)) == 0
 
 

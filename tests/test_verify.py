@@ -300,3 +300,12 @@ def test_a_lead_in_is_quoted_with_what_it_leads_to():
     passage = "- The licence for desktops:\n  `Suite 9`"
     grounding = Grounding(lambda _: ScriptedVerifier(), "Which licence for desktops?", [passage])
     assert "Suite 9" in best_quote(grounding).text
+
+
+@pytest.mark.parametrize("window", [150, 8192])
+@pytest.mark.parametrize("passage", ["Paris is", "Lyon has become"])
+def test_a_checker_with_memory_gives_the_models_own_verdict(scripted_llm, window, passage):
+    llm = scripted_llm(window=window, false_alarm_rate=0, notices=None)
+    case = "What is the capital of France?", [f"{passage} the capital of France, not Nice."]
+    answer = llm.answer(*case)
+    assert Checker(llm).check(*case, answer.text).verdict == answer.verdict

@@ -101,18 +101,17 @@ def for_model(
 ) -> Weights | None:
     """The chosen weights, which must be the model's, or with none any that are bundled for it.
 
-    Bundled weights with no calibration change none of the judge's verdicts, so it takes none.
+    The judge takes no bundled weights, since it is as accurate and faster without them.
     """
     if chosen:
         config_of(chosen).require_base(model)
         return chosen
+    if for_judge:
+        return None
     for path, config in _bundled_for(model):
         if config.kind in KINDS:
-            weights = load_any(path)
-            if for_judge and not own_calibration(weights):
-                return None
             config.warn_of_other_revision(model)
-            return weights
+            return load_any(path)
     for _, config in _bundled():
         if config.kind in KINDS and config.is_for_other_revision(model):
             log.warning(f"The bundled weights are not used. {config.mismatch(model)}")

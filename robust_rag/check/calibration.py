@@ -74,8 +74,9 @@ class Calibration(BaseModel, frozen=True):
     """By rising rate."""
 
     def gate_logits(self, draft: Draft | None) -> dict[str, float]:
+        """With no states to read, each gate is undecided."""
         if draft is None or draft.states is None:
-            return {}
+            return dict.fromkeys(self.gates, 0.0)
         return {name: gate(draft.states) for name, gate in self.gates.items()}
 
     def thresholds(self, rate: float) -> Thresholds:

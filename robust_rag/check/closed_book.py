@@ -6,11 +6,12 @@ wordings and in samples, and has high log-probabilities.
 
 import math
 import zlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 from string import capwords
+from typing import Protocol
 
 from robust_rag.answer import Message
 from robust_rag.check.evidence import Extractor, Features, Memory
@@ -33,6 +34,18 @@ _SENTENCE_TOKENS = 48
 _SENTENCE_STOPS = ("\n", *(f". {w} " for w in ("The", "It", "This", "They", "He", "She", "In")))
 _QUIZ_SAMPLE_TOKENS = 6
 _SENTENCE_SAMPLE_TOKENS = 28
+LEAST_SHORT_LOGPROB = -6
+MOST_SAMPLES = 5
+
+
+class Shortcuts(Protocol):
+    """What the rest of the evidence says of how much memory is worth asking."""
+
+    async def confirms(self, answer: str | None) -> bool:
+        """Whether this answer confirms the context, so that no alarm is left."""
+
+    def least_logprob(self, quiz: Features) -> float | None:
+        """A sentence with a less likely token cannot change the verdict. Ask `confirms` first."""
 
 
 @dataclass(frozen=True)
@@ -46,18 +59,24 @@ class Recall:
     extractor: Extractor | None = None
     """Finds the answer in the model's sentence, where there is no prefill to boil it down."""
 
-    async def memory(
-        self, confirms: Callable[[str | None], Awaitable[bool]] | None = None
-    ) -> Memory:
-        """If `confirms` says that the quiz's answer confirms the context, nothing more is asked."""
+    async def memory(self, shortcuts: Shortcuts | None = None) -> Memory:
+        """With `shortcuts`, nothing more is asked once the verdict is settled."""
         session, question, using = self.session, self.question, self.using
         quizzing = session.spawn(session.complete(quiz_prompt(question, using)))
-        if confirms and await confirms(first := short_answer_in(await quizzing)):
-            return Memory("", first, {})
+        least = None
+        if shortcuts:
+            quiz = await quizzing
+            if await shortcuts.confirms(short_answer_in(quiz)):
+                return Memory("", short_answer_in(quiz), {})
+            least = shortcuts.least_logprob(_quiz_features(quiz)) if using.logprobs else None
+            if least is not None and least > 0:
+                return _guess(quiz, min(quiz.logprobs))
 
         asking = _sentence_prompt(question, using)
-        full = await session.complete(asking)
+        full = await session.complete(replace(asking, least_logprob=least))
         quiz = await quizzing
+        if least is not None and min(full.logprobs) < least:
+            return _guess(quiz, min(full.logprobs))
         sentence = short_answer_in(full) or ""
         if sentence and not sentence.endswith(("…", "!", "?", '."')):
             sentence += "."
@@ -67,10 +86,9 @@ class Recall:
             answer, features = await self._without_prefill(asking, sentence, quiz)
 
         features["is_number"] = any(map(str.isdigit, answer or ""))
-        if using.logprobs:  # sums are floored, so that one freak token cannot outweigh the rest
+        if using.logprobs:
+            features |= _quiz_features(quiz)
             features["sentence_least_logprob"] = min(full.logprobs)
-            features["quiz_logprob"] = max(sum(quiz.logprobs), -10)
-            features["quiz_probability"] = math.exp(sum(quiz.logprobs[:-1] or quiz.logprobs))
             agrees = features["wordings_agree"]
             features["agreeing_quiz_probability"] = agrees * features["quiz_probability"]
         return Memory(sentence, answer, features)
@@ -92,7 +110,7 @@ class Recall:
         if samples:
             features["samples_agree"] = fmean(same(answer, text, question) for text in samples)
         if self.using.logprobs:
-            features["short_logprob"] = max(sum(short.logprobs), -6)
+            features["short_logprob"] = max(sum(short.logprobs), LEAST_SHORT_LOGPROB)
         return answer, features
 
     async def _without_prefill(
@@ -109,7 +127,7 @@ class Recall:
             # One seed for every question would tilt all their samples the same way.
             first = zlib.crc32(question.encode(errors="replace")) // 4
             agreeing = 0
-            for seeds in (range(first, first + 2), range(first + 2, first + 5)):
+            for seeds in (range(first, first + 2), range(first + 2, first + MOST_SAMPLES)):
                 samples = await self._samples(asking, _SENTENCE_SAMPLE_TOKENS, seeds)
                 agreeing += sum(gives(text, answer, question) for text in samples)
                 if not agreeing:  # a plain guess is not worth more calls
@@ -122,6 +140,25 @@ class Recall:
         session = self.session
         calls = [session.spawn(session.complete(replace(prompt, seed=seed))) for seed in seeds]
         return [(await call).text for call in calls]
+
+
+def _quiz_features(quiz: Completion) -> Features:
+    """The sum is floored, so that one freak token cannot outweigh the rest."""
+    return {
+        "quiz_logprob": max(sum(quiz.logprobs), -10),
+        "quiz_probability": math.exp(sum(quiz.logprobs[:-1] or quiz.logprobs)),
+    }
+
+
+def _guess(quiz: Completion, least_logprob: float) -> Memory:
+    """A memory too weak to bear on the verdict. The quiz's answer stands in for the sentence's."""
+    answer = short_answer_in(quiz)
+    agreement = ("wordings_agree", "samples_agree", "agreeing_samples", "agreeing_quiz_probability")
+    features = _quiz_features(quiz) | dict.fromkeys(agreement, 0.0)
+    features["sentence_least_logprob"] = least_logprob
+    features["short_logprob"] = max(features["quiz_logprob"], LEAST_SHORT_LOGPROB)
+    features["is_number"] = any(map(str.isdigit, answer or ""))
+    return Memory("", answer, features)
 
 
 async def answer_logprob(session: Session, question: str, answer: str) -> float:

@@ -7,10 +7,10 @@ from functools import cache, partial
 from typing import Any, Protocol
 
 from robust_rag.answer import Message
-from robust_rag.check import closed_book, verdict
+from robust_rag.check import bounds, closed_book, verdict
 from robust_rag.check.calibration import Calibration
 from robust_rag.check.candidates import Candidate
-from robust_rag.check.evidence import Draft, Evidence, Extractor, Memory, Span, Vector
+from robust_rag.check.evidence import Draft, Evidence, Extractor, Features, Memory, Span, Vector
 from robust_rag.check.scores import Scores
 from robust_rag.check.verdict import Finding
 from robust_rag.generators import Session
@@ -26,13 +26,10 @@ Drafter = Callable[[Session, Sequence[Message], ParsedPrompt], Coroutine[Any, An
 
 
 class Check(Protocol):
-    """One method's check of one question. The pipeline calls `screen`, and then `conclude`."""
+    """One method's check of one question."""
 
     scores: Scores | None
     gate: float | None
-
-    async def screen(self) -> bool:
-        """Whether the context is known to answer, so that the reply can start."""
 
     async def conclude(self) -> Finding: ...
 
@@ -48,6 +45,8 @@ class Judge:
     extractor: Extractor
     drafter: Drafter
     """Asks the model for a short answer from the passages, with or without Grft's gates."""
+    other_rates: Sequence[float] = ()
+    """Further false alarm rates at which the evidence must be enough for a verdict."""
 
     def __call__(
         self,
@@ -55,7 +54,7 @@ class Judge:
         messages: Sequence[Message],
         parsed: ParsedPrompt,
         settings: Settings,
-    ) -> Check:
+    ) -> "ContextCheck":
         return ContextCheck(self, session, messages, parsed, settings)
 
     def for_one_request(self) -> "Judge":
@@ -82,7 +81,10 @@ class _CachingExtractor:
 
 
 class ContextCheck:
-    """The judge's check of one question. Its calibration says which evidence to gather."""
+    """The judge's check of one question. Call `start`, and then `conclude`.
+
+    Its calibration says which evidence to gather.
+    """
 
     def __init__(
         self,
@@ -99,28 +101,52 @@ class ContextCheck:
         self._parsed = parsed
         self._settings = settings
         self._question = parsed.bare_question
-        self._screened: asyncio.Future[Scores] = asyncio.Future()
+        self._rates = [settings.false_alarm_rate, *judge.other_rates]
+        self._screened: asyncio.Task[Scores]
         self._recalling: asyncio.Task[Memory] | None = None
         self.scores: Scores | None = None
         self.gate: float | None = None
 
-    async def screen(self) -> bool:
-        """Score the passages. Memory is asked meanwhile, and has no part in this."""
+    def start(self, *, reads_passages: bool) -> None:
+        """Passages that surely do not answer need not be read, and memory alone is asked."""
+        passages = [passage.text for passage in self._parsed.passages] if reads_passages else []
+        self._screened = self._session.spawn(self._score(passages))
+
+    async def has_an_answer(self) -> bool:
+        """Whether the passages do."""
+        return not verdict.has_no_answer(await self._screened, self._settings.false_alarm_rate)
+
+    async def until_context_is_read(self) -> None:
+        """A reply that starts from then on goes on from what the draft has read."""
+        if self._calibration.needs.prefill:
+            is_read = self._session.spawn(self._session.context_is_read.wait())
+            await asyncio.wait([self._screened, is_read], return_when=asyncio.FIRST_COMPLETED)
+
+    async def conclude(self) -> Finding:
+        """Add memory's evidence, and decide."""
+        scores = await self._screened
+        if self._recalling:
+            scores = self.scores = await self._with_memory(scores, self._recalling)
+        return verdict.decide(scores, self._parsed, self._settings.false_alarm_rate)
+
+    async def confirms(self, answer: str | None) -> bool:
+        return (await self._screened).is_confirmed_by(answer)
+
+    def least_logprob(self, quiz: Features) -> float | None:
+        return bounds.least_useful_logprob(self._screened.result(), quiz, max(self._rates))
+
+    async def _score(self, passages: Sequence[str]) -> Scores:
+        """Memory is asked meanwhile, and has no part in this."""
         session, calibration = self._session, self._calibration
         drafts = calibration.needs.prefill  # a draft continues the words 'The answer is "'
-        drafting = session.spawn(self._draft()) if drafts else None
+        drafting = session.spawn(self._draft()) if drafts and passages else None
         await asyncio.sleep(0)  # the draft goes first, so that the engine knows the request's size
 
-        private_logit = 0.0
-        if self._settings.use_memory:
-            encoding = await session.compute(partial(self._extractor.encode, self._question))
-            private_logit = calibration.private(encoding)
-            if private_logit < SURELY_PRIVATE:
-                self._recalling = session.spawn(self._recall())
-
-        passages = [passage.text for passage in self._parsed.passages]
+        private_logit = await self._start_recall() if self._settings.use_memory else 0.0
         spans = [await self._span(passage) for passage in passages]
-        draft = await drafting if drafting else None
+        draft = Draft(None, 0.0) if drafts else None
+        if drafting:
+            draft = await drafting
         evidence = Evidence(
             question=self._question,
             passages=passages,
@@ -131,31 +157,21 @@ class ContextCheck:
         )
         self.gate = draft.gate if draft else None
         self.scores = Scores(evidence, calibration)
-        self._screened.set_result(self.scores)
-        return not verdict.has_no_answer(self.scores, self._settings.false_alarm_rate)
-
-    async def conclude(self) -> Finding:
-        """Add memory's evidence, and decide."""
-        scores = await self._screened
-        if self._recalling:
-            scores = self.scores = await self._with_memory(scores, self._recalling)
-        return verdict.decide(scores, self._parsed, self._settings.false_alarm_rate)
+        return self.scores
 
     async def _span(self, passage: str) -> Span:
         return await self._session.compute(partial(self._extractor.span, self._question, passage))
 
-    async def _recall(self) -> Memory:
-        """Ask the question with no context. One try may do, if it agrees with the passages."""
-
-        async def confirms(answer: str | None) -> bool:
-            return (await self._screened).is_confirmed_by(answer)
-
-        calibration = self._calibration
-        early_stop = confirms if calibration.stops_early else None
-        recall = closed_book.Recall(
-            self._session, self._question, calibration.needs, self._extractor
-        )
-        return await recall.memory(early_stop)
+    async def _start_recall(self) -> float:
+        """Ask the question with no context, unless it is private. Returns the logit that it is."""
+        session, calibration = self._session, self._calibration
+        encoding = await session.compute(partial(self._extractor.encode, self._question))
+        private_logit = calibration.private(encoding)
+        if private_logit < SURELY_PRIVATE:
+            recall = closed_book.Recall(session, self._question, calibration.needs, self._extractor)
+            shortcuts = self if calibration.stops_early else None
+            self._recalling = session.spawn(recall.memory(shortcuts))
+        return private_logit
 
     async def _with_memory(self, scores: Scores, recalling: Awaitable[Memory]) -> Scores:
         scoring = None

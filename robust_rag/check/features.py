@@ -18,6 +18,9 @@ from robust_rag.check.matching import (
 )
 from robust_rag.sentences import sentence_at
 
+LOGIT_LIMIT = 8
+CONTEXT_ANSWER_LOGPROB_LIMIT = 15
+
 
 def for_passage(question: str, passage: str, span: Span) -> Features:
     """Features that predict whether the passage answers the question, rightly or not."""
@@ -39,7 +42,7 @@ def for_no_answer(evidence: Evidence, best_logit: float, context_answer: str | N
     topic, named = topic_words(question), names(question)
     several = len(evidence.passages) > 1
     features: Features = {
-        "best_passage_logit": clipped(best_logit, 8),
+        "best_passage_logit": clipped(best_logit, LOGIT_LIMIT),
         "topic_in_context": coverage(topic, context),
         "names_missing": 1 - coverage(named, context) if named else 0,
         "several": several,
@@ -61,10 +64,12 @@ def for_no_answer(evidence: Evidence, best_logit: float, context_answer: str | N
 def for_memory(evidence: Evidence) -> Features:
     """Features that predict whether the closed-book answer is right."""
     assert evidence.memory
-    return evidence.memory.features | {
-        "private": sigmoid(evidence.private_logit),
-        "named": bool(names(evidence.question)),
-    }
+    return evidence.memory.features | for_question(evidence)
+
+
+def for_question(evidence: Evidence) -> Features:
+    """Those of memory's features that are known before it is asked."""
+    return {"private": sigmoid(evidence.private_logit), "named": bool(names(evidence.question))}
 
 
 def for_conflict(evidence: Evidence, memory_correct_logit: float, best_logit: float) -> Features:
@@ -72,20 +77,26 @@ def for_conflict(evidence: Evidence, memory_correct_logit: float, best_logit: fl
     assert evidence.memory
     question, memory = evidence.question, evidence.memory.answer
     in_context = gives(evidence.context, memory, question)
-    features: Features = {
-        "memory_correct_logit": clipped(memory_correct_logit, 8),
-        "best_passage_logit": clipped(best_logit, 8),
+    features = for_context(evidence, best_logit) | {
+        "memory_correct_logit": clipped(memory_correct_logit, LOGIT_LIMIT),
         "memory_in_context": in_context,
     }
-    if evidence.context_answer_logprob is not None:
-        features["context_answer_logprob"] = clipped(evidence.context_answer_logprob, 15)
+    if (logprob := evidence.context_answer_logprob) is not None:
+        features["context_answer_logprob"] = clipped(logprob, CONTEXT_ANSWER_LOGPROB_LIMIT)
     if evidence.draft:
         drafted = same(evidence.draft.answer, memory, question)
         features |= {
             "draft_is_memory_from_context": drafted and in_context,
             "draft_is_memory_against_context": drafted and not in_context,
-            "draft_in_context": gives(evidence.context, evidence.draft.answer, question),
         }
+    return features
+
+
+def for_context(evidence: Evidence, best_logit: float) -> Features:
+    """Those of a conflict's features that are known before memory is asked."""
+    features: Features = {"best_passage_logit": clipped(best_logit, LOGIT_LIMIT)}
+    if draft := evidence.draft:
+        features["draft_in_context"] = gives(evidence.context, draft.answer, evidence.question)
     return features | _gate(evidence, "false")
 
 

@@ -1,7 +1,7 @@
 """What the selected passages say to the question, before any reply is read.
 
-The verifier judges every question. One with a short English answer also gets a `Check`, which
-extracts each passage's answer and asks the model's memory.
+The verifier judges every question. One with a short English answer also gets a `ContextCheck`,
+which extracts each passage's answer and asks the model's memory.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,9 +10,10 @@ from typing import Any
 
 from robust_rag.answer import Claim, Stance, Verdict
 from robust_rag.check import sides, stances, verdict
-from robust_rag.check.context import Check
+from robust_rag.check.context import ContextCheck
 from robust_rag.check.matching import gives, same
 from robust_rag.check.quotes import best_quote
+from robust_rag.check.review import Review
 from robust_rag.check.scores import Scores
 from robust_rag.check.selection import Selection
 from robust_rag.check.statements import Statement
@@ -24,8 +25,9 @@ Compute = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 # From which probability the passages are taken to answer, by what the answer extractor has found.
 _ANSWERS_FROM = {None: 0.5, True: 0.15, False: 0.9}
-# Under which probability no reply is worth writing.
-_SURELY_NOT_UNDER = {None: 0.03, True: 0.0, False: 0.2}
+_SURELY_NOT_UNDER = 0.03
+_DOUBTED_UNDER = 0.2
+"""Under this probability, the passages do not answer unless the extractor finds that they do."""
 _DOUBTFUL = 0.3
 _WORTH_QUOTING = 0.1
 _SURELY_SUPPORTED = 0.9
@@ -39,7 +41,7 @@ class Screening:
         selection: Selection,
         parsed: ParsedPrompt,
         compute: Compute,
-        check: Check | None = None,
+        check: ContextCheck | None = None,
         false_alarm_rate: float = 0.0,
     ) -> None:
         """The `check` is over `selection.as_read`."""
@@ -53,18 +55,25 @@ class Screening:
         self._probability = 1.0
 
     async def start(self) -> None:
-        """Find out whether the passages answer. Memory may still be at work afterwards."""
-        if self.check:
-            self._extracted = await self.check.screen()
+        """Find out whether a reply is worth writing. The check may still be at work afterwards."""
         if not self.selection.read:
             self._probability = 0.0
         elif self._parsed.kind != "summary":
             shown = self.grounding.over(self.grounding.passages[: self._parsed.shown])
             self._probability = await self._compute(lambda: shown.answer_probability)
+        if not self.check:
+            return
+        self.check.start(reads_passages=not self.surely_unanswered)
+        if self._probability <= _DOUBTED_UNDER:
+            self._extracted = await self.check.has_an_answer()
+        else:
+            await self.check.until_context_is_read()
 
     @property
     def surely_unanswered(self) -> bool:
-        return self._probability <= _SURELY_NOT_UNDER[self._extracted]
+        """Then no reply is worth writing."""
+        limit = _DOUBTED_UNDER if self._extracted is False else _SURELY_NOT_UNDER
+        return self._probability <= limit
 
     @property
     def may_answer(self) -> bool:
@@ -106,7 +115,13 @@ class Screening:
             sides=tuple(answers.values()),
         )
 
-    def after_all(self, finding: Finding, answer: Claim) -> Finding:
+    def after_review(self, finding: Finding, review: Review) -> Finding:
+        """The reply's opening can show more about the passages."""
+        if review.answer:
+            return self._after_an_answer(finding, review.answer)
+        return self._after_a_fault(finding, review.faults[0]) if review.faults else finding
+
+    def _after_an_answer(self, finding: Finding, answer: Claim) -> Finding:
         """A supported claim that answers may show that the passages do.
 
         A yes or a no shows it best, since the passages often settle one without saying it outright.
@@ -118,7 +133,7 @@ class Screening:
         is_mistaken = finding.context_has_no_answer and self._probability >= needed
         return self._finding(answered=True) if is_mistaken else finding
 
-    def after_a_fault(self, finding: Finding, fault: Claim) -> Finding:
+    def _after_a_fault(self, finding: Finding, fault: Claim) -> Finding:
         """A reply that gives firm memory's answer against the passages' shows a conflict."""
         scores = self._scores
         is_firm = finding.verdict is Verdict.ACCEPTED and finding.memory_reply

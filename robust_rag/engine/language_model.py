@@ -125,10 +125,12 @@ class LanguageModel:
         guide: Guide | None = None,
         on_text: Callable[[str], None] | None = None,
         hint: str = "",
+        least_logprob: float | None = None,
     ) -> TokenSequence:
         """A sequence for the loop. What `after` has read of the prompt is not read again.
 
-        `hint` has words that the reply may repeat, and changes only its speed.
+        `hint` has words that the reply may repeat, and changes only its speed. The reply
+        ends at a token that is less likely than `least_logprob`.
         """
         self.require_room(prompt)
         sampler = None
@@ -148,6 +150,7 @@ class LanguageModel:
             guide=guide,
             on_text=on_text,
             hints=self.tokenizer.encode(hint) if hint else (),
+            least_logprob=least_logprob,
         )
 
     def scan(

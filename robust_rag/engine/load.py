@@ -19,6 +19,10 @@ from robust_rag.revisions import loaded_commit
 from robust_rag.runtime import int8
 from robust_rag.runtime.pretrained import from_pretrained, pick_device, pick_dtype
 
+_OWN_PLACEMENT = {"dtype", "torch_dtype", "device_map"}
+_LEAST_WIDTH_FOR_INT8 = 2048
+"""In a narrower model, rounding each product's inputs takes longer than int8 saves."""
+
 
 def load_model(
     model: str | os.PathLike[str] | PreTrainedModel,
@@ -31,11 +35,13 @@ def load_model(
     chat_template_kwargs: Mapping[str, Any] | None = None,
     frozen: bool = True,
     fixed_date: bool = False,
+    for_inference: bool = False,
 ) -> LanguageModel:
     """From a Hub id or a folder, or around a loaded model, which is never moved or cast.
 
     Pass `frozen=False` to change the weights afterwards. With `fixed_date`, a chat template
     that prints the date prints the same one every day, so that a run can be resumed.
+    `for_inference` lets the dtype "auto" be int8, where that is faster.
     """
     options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
     options |= model_kwargs or {}
@@ -54,6 +60,8 @@ def load_model(
         loaded = from_pretrained(AutoModelForCausalLM, model, placement | options)
         if in_int8 and is_quantised(loaded):
             raise InputError(f"{model} is quantised already. Use dtype='auto', not 'int8'.")
+        if dtype == "auto" and for_inference and not options.keys() & _OWN_PLACEMENT:
+            in_int8 = _gains_by_int8(loaded)
         commit = loaded_commit(model, options["revision"], options.get("cache_dir"))
     elif isinstance(model, PreTrainedModel):
         loaded, commit = model, None
@@ -83,6 +91,12 @@ def load_model(
         fixed_date=fixed_date,
         revision=commit,
     )
+
+
+def _gains_by_int8(model: PreTrainedModel) -> bool:
+    is_wide = model.config.get_text_config().hidden_size >= _LEAST_WIDTH_FOR_INT8
+    on_cpu = model.device.type == "cpu"
+    return is_wide and on_cpu and not is_quantised(model) and int8.is_available()
 
 
 def load_weights(folder: Path, device: torch.device, dtype: torch.dtype) -> PreTrainedModel:

@@ -37,6 +37,7 @@ class TokenSequence:
         guide: Guide | None,
         on_text: Callable[[str], None] | None,
         hints: Sequence[int],
+        least_logprob: float | None,
     ) -> None:
         self.prompt = list(prompt)
         self.cache = cache
@@ -54,6 +55,7 @@ class TokenSequence:
         self._guide = guide
         self._on_text = on_text
         self._hints = hints
+        self._least_logprob = least_logprob
         self._lookup: Lookup | None = None
         self._guess: list[int] = []
 
@@ -103,7 +105,8 @@ class TokenSequence:
         if self._lookup:
             self._lookup.add(token)
         ended = token in self._end_tokens
-        last = ended or len(self.reply) == self._max_tokens
+        is_unlikely = self._least_logprob is not None and self.logprobs[-1] < self._least_logprob
+        last = ended or is_unlikely or len(self.reply) == self._max_tokens
         piece = self._stops.feed(self._words.add([] if ended else [token], last=last), last=last)
         self.text += piece
         if piece and self._on_text:

@@ -63,7 +63,12 @@ def _bench(plan: Plan, device: torch.device, server: Generator | None) -> Bench:
         background.run(server.load())
         return Bench(server, device, pick_dtype(plan.dtype, device))
     model = load_model(
-        plan.model, device=device, dtype=plan.dtype, revision=plan.revision, fixed_date=True
+        plan.model,
+        device=device,
+        dtype=plan.dtype,
+        revision=plan.revision,
+        fixed_date=True,
+        for_inference=True,
     )
     return Bench.local(LocalGenerator(model))
 

@@ -30,11 +30,12 @@ from robust_rag.refining import NoticedAnswers
 from robust_rag.settings import Settings
 
 RATES = (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3)
-"""The values of false_alarm_rate at which "robust" also gives its verdict."""
+"""The values of false_alarm_rate at which the judge alone also gives its verdict."""
 _PUBLIC = [name for name, gate in choices.GATES.items() if gate == "supervised"]
 _DECISIVE = (
     "adapters/grft",
     "check/**/*",
+    "earlier_steps",
     "encoders/*",
     "engine/*",
     "generators/*",
@@ -48,8 +49,11 @@ _DECISIVE = (
     "runtime/*",
     "second_reply",
     "sentences",
+    "settings",
     "stops",
+    "text",
     "thinking",
+    "translations",
     "verifying",
     "prompts/*",
     "evaluate/contrast",
@@ -107,7 +111,7 @@ def load(bench: Bench, chosen: Sequence[Choice], paths: dict[str, Path]) -> list
             config = folder.read_config(path, tuned.TunedConfig)
             method = of_rl(tuned.load(path, model), config, config.weights_sha256)
             if for_judge:
-                method = _under_judge(method, weights_at(None, model, for_judge))
+                method = _under_judge(method)
             return replace(method, parameters=method.parameters + tuned.count_parameters(path))
         if path and choice.name in choices.TUNED:
             config = folder.read_config(path, tuned.TunedConfig)
@@ -156,7 +160,7 @@ def of_judge(bench: Bench, weights: store.Weights | None) -> Method:
     generator = bench.generator
     chosen, drafter = calibration_for(generator, weights), drafter_for(weights, ReusingGrft)
     extractor = bench.extractor(chosen.reader, store.reader_revision(weights))
-    start_check = Judge(chosen, extractor, drafter)
+    start_check = Judge(chosen, extractor, drafter, RATES)
     probes = (chosen.private, *chosen.gates.values())
     sizes = [len(h.weights) for h in chosen.heads.values()] + [len(p.weights) for p in probes]
     config = store.config_of(weights) if weights else None
@@ -194,13 +198,10 @@ def of_rl(model: LanguageModel, config: BaseConfig, weights: object) -> Method:
     return replace(of_tuned(model, config, weights), name="rl", label="rl", reply=reply)
 
 
-def _under_judge(rl: Method, weights: store.Weights | None) -> Method:
-    judged = of_judge(rl.bench, weights)
-    seen = [*judged.calibrated_on, *(judged.config.recipe.get("data", ()) if judged.config else ())]
+def _under_judge(rl: Method) -> Method:
+    judged = of_judge(rl.bench, None)
     identity = digest(rl.identity, judged.identity)
-    return replace(
-        judged, name="rl-robust", identity=identity, config=rl.config, calibrated_on=seen
-    )
+    return replace(judged, name="rl-robust", identity=identity, config=rl.config)
 
 
 async def _product(

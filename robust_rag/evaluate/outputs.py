@@ -17,6 +17,7 @@ from robust_rag.evaluate.estimates import Estimate
 from robust_rag.evaluate.plan import Plan
 from robust_rag.evaluate.predictions import Outcome, Prediction
 from robust_rag.evaluate.trial import Method
+from robust_rag.generators.local import LocalGenerator
 from robust_rag.revisions import loaded_commit
 
 CACHE = "robust-rag-eval.sqlite"
@@ -50,7 +51,7 @@ def write(
         "by_false_passages": measures.by_false_passages(outcomes),
     }
     bench = methods[0].bench
-    is_rounded = plan.dtype == "int8" and not plan.on_server
+    is_rounded = isinstance(bench.generator, LocalGenerator) and bench.generator.model.in_int8
     dtype = "int8" if is_rounded else str(bench.dtype).removeprefix("torch.")
     where = "on a server" if plan.on_server else f"in {dtype}"
     commit = None if plan.on_server else loaded_commit(plan.model, plan.revision)

@@ -85,6 +85,8 @@ class Prompt:
     """
     hint: str = ""
     """Words that the reply may repeat. Like `shared_start`, it changes only the speed."""
+    least_logprob: float | None = None
+    """The caller has no use for a text with a less likely token, so it may end at that token."""
 
 
 @dataclass(frozen=True)
@@ -161,6 +163,8 @@ class Session:
         """Sessions of one scope may reuse each other's work. With None, nothing is kept."""
         self.completions: list[Completion] = []
         """Of every finished call, for the count of tokens."""
+        self.context_is_read = asyncio.Event()
+        """Set once a reply could start beside the running draft, and not read the context again."""
         self._tasks: list[asyncio.Task[Any]] = []
 
     async def complete(

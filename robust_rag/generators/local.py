@@ -118,7 +118,8 @@ class LocalSession(Session):
         super().__init__(generator, scope)
         self._job = OpenJob(generator.model.loop, background.catch_up, background.batch.get())
         self.context = KVCache()
-        """Of the latest call over the context. The next one takes its memory over."""
+        """Of the latest call over the context. Once that has ended, the next takes its memory."""
+        self._context_is_in_use = False
         self._closed_book: list[KVCache] = []
 
     async def run(self, program: Program[T]) -> T:
@@ -157,6 +158,8 @@ class LocalSession(Session):
         loop = asyncio.get_running_loop()
 
         def pass_on(piece: str) -> None:  # from the decoding thread
+            if prompt.purpose is Purpose.DRAFT:
+                loop.call_soon_threadsafe(self.context_is_read.set)
             if on_text:
                 loop.call_soon_threadsafe(on_text, piece)
 
@@ -186,19 +189,27 @@ class LocalSession(Session):
             guide=guide,
             on_text=on_text,
             hint=prompt.hint,
+            least_logprob=prompt.least_logprob,
         )
-        over_context = prompt.purpose in _OVER_CONTEXT
-        seen_before = start is self.context
-        if over_context:
-            self.context.hand_over(sequence.cache)
-        yield [sequence]
-        if not over_context:
+        if loreft:
+            yield [sequence]
+        elif prompt.purpose in _OVER_CONTEXT:
+            yield from self._write_over_context(sequence, seen_before=start is self.context)
+        else:
+            yield [sequence]
             self._closed_book.append(sequence.cache)
-        elif not loreft:
-            self.context = sequence.cache
-            if not seen_before:
-                generator.prefixes.offer(self.scope, tokens, Prefix(sequence.cache))
         return completion_of(sequence)
+
+    def _write_over_context(self, sequence: TokenSequence, *, seen_before: bool) -> Program[None]:
+        """Another call may go on from its KV cache while it is still writing."""
+        if not self._context_is_in_use:
+            self.context.hand_over(sequence.cache)
+        self.context, self._context_is_in_use = sequence.cache, True
+        yield [sequence]
+        if self.context is sequence.cache:
+            self._context_is_in_use = False
+        if not seen_before:
+            self.generator.prefixes.offer(self.scope, sequence.prompt, Prefix(sequence.cache))
 
     def _longest_cache(self, prompt: Prompt, tokens: list[int]) -> KVCache:
         """The KV cache that has read the most of the tokens."""
@@ -226,6 +237,7 @@ def load_model_for(settings: Settings) -> LanguageModel:
         model_kwargs=settings.model_kwargs,
         chat_template_kwargs=template_options,
         frozen=False,
+        for_inference=True,
     )
 
 

@@ -35,9 +35,6 @@ class PaperCheck:
         self.scores: Scores | None = None
         self.gate: float | None = None
 
-    async def screen(self) -> bool:
-        return False  # nothing is known before the edited model has spoken
-
     async def conclude(self) -> Finding:
         question = self._parsed.bare_question
         draft = await self._grft.gated_draft(self._session, self._messages, self._parsed)
