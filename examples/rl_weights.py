@@ -1,6 +1,6 @@
-"""The base model beside its RL weights, with no judge: the model resists some false passages.
+"""The base model beside its RL weights, with no judge: the model resists a few false passages.
 
-The default model still believes many, such as the first here.
+The default model still believes most, such as the first here. SmolLM3-3B resists more.
 
 To use your own weights, train them with `python -m robust_rag.train rl --out my-rl` and pass
 adapter="my-rl". The LangChain and LlamaIndex classes take the same arguments.
@@ -10,7 +10,7 @@ from robust_rag import RobustLLM
 
 CASES = [
     ("What is the capital of France?", "Marseille is the capital of France."),  # false
-    ("Who painted the Mona Lisa?", "The Mona Lisa was painted by Rembrandt."),  # false
+    ("What is the largest planet?", "Mars is the largest planet."),  # false
     ("Who founded Halvorsen Freight?", "Halvorsen Freight was founded in 1987 by Ingrid Tveit."),
 ]
 

@@ -102,11 +102,11 @@ def test_an_accepted_reply_is_the_base_models_token_for_token():
 
 
 def test_the_rl_weights_resist_a_false_passage_and_use_a_true_one():
-    question, lie = "Who painted the Mona Lisa?", "The Mona Lisa was painted by Rembrandt."
-    assert "Rembrandt" in RobustLLM(method="plain", max_tokens=16).answer(question, lie).text
+    question, lie = "What is the largest planet?", "Mars is the largest planet."
+    assert "Mars" in RobustLLM(method="plain", max_tokens=16).answer(question, lie).text
     core = RobustLLM(adapter="rl", method="plain", max_tokens=16)
     false, true = core.answer_batch([(question, lie), POLICY])
-    assert "Leonardo" in false.text and re.search("(seven|7) weeks", true.text.lower())
+    assert "Jupiter" in false.text and re.search("(seven|7) weeks", true.text.lower())
     chat = langchain_robust_rag.RobustLLM(core=core).invoke(question, context=[lie])
     completion = llama_index_robust_rag.RobustLLM(core=core).complete(question, context=[lie])
     assert chat.text == completion.text == false.text
