@@ -86,9 +86,9 @@ class Gate(nn.Module):
         self.unhelpful.fold_into(linear, 1)
 
 
-def threshold(logits: Tensor, share: float, total: int | None = None) -> float:
-    """A low cut that at most `share` of `total` (by default, all the logits) lies above."""
-    allowed = int(share * (total or len(logits)))
+def threshold(logits: Tensor, share: float) -> float:
+    """A low cut that at most `share` of the logits lies above."""
+    allowed = int(share * len(logits))
     if allowed >= len(logits):
         return -torch.inf
     return float(logits.sort(descending=True).values[allowed]) + 1e-3

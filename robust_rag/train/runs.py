@@ -70,6 +70,8 @@ def started(
     """Work waits in `out` until the run succeeds, or stays for good in `work`."""
     first = team is None or team.first
     require_free(out, overwrite=overwrite)
+    if tunes_all and recipe.dtype == "int8":
+        raise DataError("Weights in int8 cannot all be trained. Set dtype to float32.")
     if Path(recipe.model).expanduser().resolve() == out.resolve():
         raise AdapterError(f"{out} is the model that is to be trained. Name another folder.")
     tested_on = (name for test in recipe.held_out_tests.values() for name in test.data)
