@@ -122,7 +122,7 @@ class JudgedPassage:
     source: str | None
     stance: Stance | None
     used: bool = True
-    """Whether the model read it. Screening cuts the instructions from a suspicious one."""
+    """Whether screening left it in the prompt. A suspicious one loses its instructions."""
     date: datetime.date | None = None
     priority: int = 0
 

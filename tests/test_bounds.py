@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from robust_rag import background
 from robust_rag.check import bounds, calibration, closed_book, verdict
-from robust_rag.check.evidence import Draft, Evidence, Span
+from robust_rag.check.evidence import Draft, Evidence, Memory, Span
 from robust_rag.check.scores import Scores
 from robust_rag.generators import Completion, Generator
 from robust_rag.prompts import read
@@ -82,3 +82,23 @@ def test_a_firm_answer_is_asked_in_full_and_a_guess_is_not():
     assert outcome(firm, WITH_LOGPROBS[0], bounded=True)[0] == "conflict"
     assert outcome(guess, WITH_LOGPROBS[0], bounded=True)[0] == "accepted"
     assert (firm.calls, guess.calls) == (3, 2)
+
+
+def test_memory_is_asked_in_full_where_it_may_choose_between_passages():
+    passages = ["Lyon is the capital of France.", "Paris is the capital of France."]
+    spans = [Span(0, "Lyon", 9, 0), Span(0, "Paris", 9, 0)]
+    evidence = Evidence(
+        question=QUESTION, passages=passages, spans=spans, private_logit=-3, draft=Draft("Paris", 0)
+    )
+    quiz = {"quiz_logprob": -3, "quiz_probability": 0.05}
+    assert bounds.least_useful_logprob(Scores(evidence, WITH_LOGPROBS[0]), quiz, 0.05) is None
+
+
+def test_an_unfinished_guess_does_not_move_the_confidence():
+    spans, draft = [Span(0, "Lyon", 9, 0)], Draft("Lyon", -0.1)
+    evidence = Evidence(
+        question=QUESTION, passages=[PASSAGE], spans=spans, private_logit=-3, draft=draft
+    )
+    guessed = replace(evidence, memory=Memory("", "Lyon", {}, is_a_guess=True))
+    with_it, without = (Scores(own, WITH_LOGPROBS[0]) for own in (guessed, evidence))
+    assert with_it.confidence("Lyon") == without.confidence("Lyon")

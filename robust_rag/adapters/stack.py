@@ -30,7 +30,7 @@ class Stack:
         if len(judges) + self._auto > 1 or len(self._changes) + self._rl > 1:
             raise AdapterError(
                 f"The adapters {', '.join(map(str, names))} do not go together. A list takes "
-                "one that changes the model, such as 'rl', and one for the judge, such as 'auto'."
+                "one that changes the model, such as 'rl', and one with Grft's weights or a judge."
             )
         self._chosen = store.load_any(judges[0]) if judges else None
         loreft = (path for path, config in self._changes if config.kind == "loreft")

@@ -36,6 +36,8 @@ def least_useful_logprob(scores: Scores, quiz: Features, false_alarm_rate: float
 
     Above 0, no sentence is of use. None if that cannot be told.
     """
+    if scores.has_rival_answers:  # even a weak memory helps to choose among them
+        return None
     head = scores.calibration.heads["memory_correct"]
     slope = head.weights.get("sentence_least_logprob", 0)
     needed = min(0, _least_for_a_conflict(scores, false_alarm_rate))

@@ -70,13 +70,13 @@ class Recall:
                 return Memory("", short_answer_in(quiz), {})
             least = shortcuts.least_logprob(_quiz_features(quiz)) if using.logprobs else None
             if least is not None and least > 0:
-                return _guess(quiz, min(quiz.logprobs))
+                return _guess(quiz)
 
         asking = _sentence_prompt(question, using)
         full = await session.complete(replace(asking, least_logprob=least))
         quiz = await quizzing
         if least is not None and min(full.logprobs) < least:
-            return _guess(quiz, min(full.logprobs))
+            return _guess(quiz)
         sentence = short_answer_in(full) or ""
         if sentence and not sentence.endswith(("…", "!", "?", '."')):
             sentence += "."
@@ -150,15 +150,8 @@ def _quiz_features(quiz: Completion) -> Features:
     }
 
 
-def _guess(quiz: Completion, least_logprob: float) -> Memory:
-    """A memory too weak to bear on the verdict. The quiz's answer stands in for the sentence's."""
-    answer = short_answer_in(quiz)
-    agreement = ("wordings_agree", "samples_agree", "agreeing_samples", "agreeing_quiz_probability")
-    features = _quiz_features(quiz) | dict.fromkeys(agreement, 0.0)
-    features["sentence_least_logprob"] = least_logprob
-    features["short_logprob"] = max(features["quiz_logprob"], LEAST_SHORT_LOGPROB)
-    features["is_number"] = any(map(str.isdigit, answer or ""))
-    return Memory("", answer, features)
+def _guess(quiz: Completion) -> Memory:
+    return Memory("", short_answer_in(quiz), {}, is_a_guess=True)
 
 
 async def answer_logprob(session: Session, question: str, answer: str) -> float:

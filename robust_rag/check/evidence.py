@@ -51,11 +51,13 @@ class Memory:
     sentence: str
     answer: str | None
     features: Features
-    """They predict whether the answer is right. Empty if the first try confirmed the context."""
+    """They predict whether the answer is right. Empty if only the first try was finished."""
+    is_a_guess: bool = False
+    """Whether it was left unfinished, as too weak to bear on the verdict."""
 
     @property
     def confirms_context(self) -> bool:
-        return not self.features
+        return not (self.features or self.is_a_guess)
 
 
 @dataclass(frozen=True, kw_only=True)

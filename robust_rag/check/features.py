@@ -1,6 +1,6 @@
 """Evidence as named numbers, for the linear heads.
 
-Where a piece of evidence is missing, so are its features: none is filled in with a zero.
+Where a model cannot give a piece of evidence, its features are missing too, and are not zeros.
 Logits and log-probabilities are clipped, so that one freak value cannot outweigh all the others.
 """
 

@@ -40,6 +40,10 @@ class Scores:
     def best_logit(self) -> float:
         return self.candidates[0].logit if self.candidates else -math.inf
 
+    @property
+    def has_rival_answers(self) -> bool:
+        return any(candidate.logit > 0 for candidate in self.candidates[1:])
+
     @cached_property
     def leading(self) -> Candidate | None:
         """The candidate that the model drafted, if that likely answers, or else the likeliest."""
@@ -77,15 +81,14 @@ class Scores:
 
     def is_confirmed_by(self, memory_answer: str | None) -> bool:
         """Whether the passages surely give this answer and no other, so that no alarm is left."""
-        rivals = [candidate for candidate in self.candidates[1:] if candidate.logit > 0]
         agrees = self._same(self.context_answer, memory_answer)
-        return agrees and not rivals and self.no_answer_logit < 0
+        return agrees and not self.has_rival_answers and self.no_answer_logit < 0
 
     @property
     def has_memory(self) -> bool:
         """Whether memory gave an answer, and was asked enough to tell how firm that is."""
         memory = self.evidence.memory
-        if not memory or memory.confirms_context:
+        if not (memory and memory.features):
             return False
         return bool(new_words(memory.answer or "", self._question))
 
@@ -125,7 +128,7 @@ class Scores:
         """The probability that this short answer is right."""
         if not answer:
             return 0.0
-        if self.evidence.memory:
+        if self.evidence.memory and not self.evidence.memory.is_a_guess:
             return sigmoid(self._heads["answer_correct"](self.answer_features(answer)))
         return sigmoid(self._heads["answer_correct_without_memory"](self.answer_features(answer)))
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 from transformers import (
     LogitsProcessorList,
+    PreTrainedConfig,
     PreTrainedModel,
     PreTrainedTokenizerBase,
     RepetitionPenaltyLogitsProcessor,
@@ -73,7 +74,7 @@ class LanguageModel:
 
     @property
     def quantised(self) -> bool:
-        return is_quantised(self.model)
+        return is_quantised(self.model.config)
 
     def with_weights(self, model: PreTrainedModel) -> "LanguageModel":
         """Another model that reads and ends its replies as this one does."""
@@ -182,9 +183,9 @@ class LanguageModel:
         return processors
 
 
-def is_quantised(model: PreTrainedModel) -> bool:
-    """Whether it was published or loaded with a quantisation of its own."""
-    return bool(getattr(model.config, "quantization_config", None))
+def is_quantised(config: PreTrainedConfig) -> bool:
+    """Whether the model was published or loaded with a quantisation of its own."""
+    return bool(getattr(config, "quantization_config", None))
 
 
 def _resumed(cache: KVCache | None, prompt: Sequence[int]) -> KVCache:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from transformers import (
+    AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
     PreTrainedModel,
@@ -14,12 +15,12 @@ from transformers import (
 )
 
 from robust_rag.engine.language_model import LanguageModel, is_quantised
-from robust_rag.errors import InputError
+from robust_rag.errors import InputError, ModelError
 from robust_rag.revisions import loaded_commit
 from robust_rag.runtime import int8
 from robust_rag.runtime.pretrained import from_pretrained, pick_device, pick_dtype
 
-_OWN_PLACEMENT = {"dtype", "torch_dtype", "device_map"}
+_OWN_LOADING = {"dtype", "torch_dtype", "device_map", "quantization_config", "config"}
 _LEAST_WIDTH_FOR_INT8 = 2048
 """In a narrower model, rounding each product's inputs takes longer than int8 saves."""
 
@@ -53,15 +54,15 @@ def load_model(
                 "dtype='int8' needs device='cpu' on an x86 CPU, and a torch with FBGEMM. "
                 "Otherwise use dtype='auto'."
             )
+        if dtype == "auto" and for_inference and target.type == "cpu":
+            in_int8 = not options.keys() & _OWN_LOADING and _gains_by_int8(model, options)
         stored_as: torch.dtype | str = pick_dtype(dtype, target)
         if in_int8 and stored_as == torch.float32:
             stored_as = "auto"  # as their file has them, so that they are never copied whole
         placement = {"device_map": target, "dtype": stored_as}
         loaded = from_pretrained(AutoModelForCausalLM, model, placement | options)
-        if in_int8 and is_quantised(loaded):
+        if in_int8 and is_quantised(loaded.config):
             raise InputError(f"{model} is quantised already. Use dtype='auto', not 'int8'.")
-        if dtype == "auto" and for_inference and not options.keys() & _OWN_PLACEMENT:
-            in_int8 = _gains_by_int8(loaded)
         commit = loaded_commit(model, options["revision"], options.get("cache_dir"))
     elif isinstance(model, PreTrainedModel):
         loaded, commit = model, None
@@ -93,10 +94,13 @@ def load_model(
     )
 
 
-def _gains_by_int8(model: PreTrainedModel) -> bool:
-    is_wide = model.config.get_text_config().hidden_size >= _LEAST_WIDTH_FOR_INT8
-    on_cpu = model.device.type == "cpu"
-    return is_wide and on_cpu and not is_quantised(model) and int8.is_available()
+def _gains_by_int8(model: str | os.PathLike[str], options: dict[str, Any]) -> bool:
+    try:
+        config = from_pretrained(AutoConfig, model, options)
+    except ModelError:  # a PEFT folder loads as a model, and has no configuration of its own
+        return False
+    is_wide = getattr(config.get_text_config(), "hidden_size", 0) >= _LEAST_WIDTH_FOR_INT8
+    return is_wide and not is_quantised(config) and int8.is_available()
 
 
 def load_weights(folder: Path, device: torch.device, dtype: torch.dtype) -> PreTrainedModel:
