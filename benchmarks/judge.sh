@@ -38,16 +38,9 @@ step_mixed() {
 step_ramdocs() { evaluate 360M ramdocs robust as-given=100; }
 step_hotpotqa() { evaluate 360M hotpotqa robust as-given=50; }
 
-# The paper's methods on that model's bundled weights.
-step_1.7B() {
-    local methods=grft,grft-requery
-    evaluate 1.7B pararel $methods contradictory=25,distracted=15,matched=20,helpful=30,unanswerable=15
-    evaluate 1.7B fluent $methods contradictory=20,distracted=10,matched=15
-}
-
 step_report() { python "$(dirname "$0")/judge_report.py" "$out"; }
 
-(($#)) || set -- fluent pararel xquad company mixed ramdocs hotpotqa 1.7B report
+(($#)) || set -- fluent pararel xquad company mixed ramdocs hotpotqa report
 for step; do
     "step_$step"
 done

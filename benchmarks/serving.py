@@ -1,156 +1,153 @@
-"""A checked answer against the frameworks' unchecked local classes: time and peak memory (Linux).
+"""A checked answer against the fastest unchecked one, in time and peak memory (Linux).
 
     pip install ".[langchain,llamaindex,bench]"
-    python benchmarks/serving.py --plot serving.png
+    python benchmarks/serving.py OUT [--model NAME] [--llama-server PROGRAM --gguf FILE...]
 
-Each class runs in a process of its own, on the same distinct prompts of four passages from Natural
-Questions. Of five prompts, three hold the true passage, one a false one, and one neither. Decoding
-is greedy, so the replies are the same unless the check replaces one, and latencies are compared
-only where they are. It exits with 1 if a target is missed.
+The peers are `ChatHuggingFace`, `HuggingFaceLLM`, and llama-server on each GGUF file of the model.
+Build llama.cpp on the machine, since a packaged build is slower. With `--remote`, the check runs
+through `base_url` on the first file, against the same server unchecked.
+
+The sides take turns at each prompt, since a machine's speed drifts. We answer first, and each peer
+then writes as many tokens as our reply has without its notices. Every prompt counts.
 """
 
 import multiprocessing
-import random
+import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from itertools import islice
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from itertools import compress
+from multiprocessing.managers import BaseManager
 from pathlib import Path
-from statistics import median
 from typing import Annotated
 
+import numpy as np
+import serving_sides as sides
 import typer
-from serving_sides import Figures, chat_hugging_face, hugging_face_llm, measure, ours
+from scipy.stats import bootstrap
 
-PEERS = {"ChatHuggingFace": chat_hugging_face, "HuggingFaceLLM": hugging_face_llm}
-_BATCH = 16
-_Row = tuple[str, str, float, float]
-"""What is measured, against what, the ratio, and its target; below 0, the least allowed."""
+from robust_rag.settings import DEFAULT_MODEL
 
-
-def make_prompts(count: int, passages: int = 4, seed: int = 0) -> list[str]:
-    from robust_rag.data import sources
-    from robust_rag.data.selection import usable
-    from robust_rag.data.swaps import falsify
-    from robust_rag.prompts import read
-    from robust_rag.request import Request
-
-    rng = random.Random(seed)
-    records = [r for r in sources.load("nq") if usable(r) and r.split == "test"]
-    answers = [record.answers[0] for record in records]
-    rng.shuffle(records)
-    others = iter(dict.fromkeys(record.context for record in reversed(records)))
-    prompts = []
-    for record in records:
-        if (place := len(prompts)) == count:
-            break
-        own = record.context
-        if place % 5 == 3:
-            own = next((lie.false_context for lie in falsify(record, answers, rng)), None) or own
-        texts = [next(others) if place % 5 == 4 else own, *islice(others, passages - 1)]
-        context = "\n\n".join(" ".join(text.split()) for text in rng.sample(texts, passages))
-        prompt = f"Context:\n{context}\n\nQuestion: {record.question}"
-        prompts += [] if read(Request(prompt)).unchecked else [prompt]
-    return prompts
+_OURS = "RobustLLM"
+_PASSAGES_AT_ONCE = 8
 
 
-def apart(function: Callable[..., object], *arguments: object) -> object:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+class _Host(BaseManager):
+    pass
 
 
-def usual_dtype() -> str:
-    from robust_rag.runtime.pretrained import pick_device, pick_dtype
-
-    return str(pick_dtype("auto", pick_device("auto"))).removeprefix("torch.")
+_Host.register("side", sides.start)
 
 
-def compared(own: Figures, peer: Figures, name: str) -> Iterator[_Row]:
-    pairs = list(zip(own.replies, peer.replies, strict=True))
-    alike = [(a, b) for a, b in pairs if a.text.strip().startswith(b.text.strip())]
-    print(f"{name}: the reply is the same in {len(alike)} of {len(pairs)} prompts.")
-    for label, field, target in (("Latency", "seconds", 1.0), ("First token", "first_token", 1.5)):
-        mine, theirs = (
-            [getattr(reply, field) for reply in side] for side in zip(*alike, strict=True)
-        )
-        ratios = sorted(a / b for a, b in zip(mine, theirs, strict=True))
-        print(
-            f"  {label}: {median(mine):.2f} s against {median(theirs):.2f}; "
-            f"prompt by prompt, {ratios[0]:.2f} to {ratios[-1]:.2f} times."
-        )
-        yield f"{label}, median", name, median(mine) / median(theirs), target
-    assert own.batch_seconds and peer.batch_seconds
-    print(f"  {_BATCH} at once: {own.batch_seconds:.1f} s against {peer.batch_seconds:.1f}.")
-    print(f"  Peak memory: {own.peak_gb:.2f} GB against {peer.peak_gb:.2f}.")
-    yield f"Throughput, {_BATCH} at once", name, peer.batch_seconds / own.batch_seconds, -2.0
-    yield "Peak memory", name, own.peak_gb / peer.peak_gb, 1.2
+@contextmanager
+def started(makers: Mapping[str, Callable[[], sides.Side]]) -> Iterator[dict[str, sides.Side]]:
+    spawn = multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        yield {
+            name: stack.enter_context(closing(stack.enter_context(_Host(ctx=spawn)).side(make)))
+            for name, make in makers.items()
+        }
 
 
-def plot(rows: Sequence[_Row], found: dict[str, Figures], path: Path) -> None:
-    from matplotlib.figure import Figure
+def one_by_one(running: Mapping[str, sides.Side], prompts: Sequence[str], most: int) -> None:
+    replies: dict[str, list[sides.Reply]] = {name: [] for name in running}
+    for prompt in prompts:
+        for name, side in running.items():
+            tokens = most if name == _OURS else replies[_OURS][-1].tokens
+            replies[name].append(side.ask(prompt, tokens))
+    describe(replies[_OURS])
+    for label, field in (("Whole answer", "seconds"), ("First text", "first_text")):
+        compare(label, {name: [getattr(r, field) for r in own] for name, own in replies.items()})
+    written = [reply.is_written for reply in replies[_OURS]]
+    if sum(written) > 1:
+        seconds = {
+            name: [r.seconds for r in compress(own, written)] for name, own in replies.items()
+        }
+        compare(f"Without refusals and quotes (n = {sum(written)})", seconds)
 
-    figure = Figure(figsize=(11, 3.6), layout="constrained")
-    times, ratios = figure.subplots(1, 2)
-    for place, figures in enumerate(found.values()):
-        for field, shift, colour in (("first_token", -0.12, "C0"), ("seconds", 0.12, "C1")):
-            values = [getattr(reply, field) for reply in figures.replies]
-            times.plot(values, [place + shift] * len(values), ".", color=colour)
-    times.set(yticks=range(len(found)), yticklabels=list(found), xlabel="Seconds", xlim=0)
-    times.legend(["First token", "Whole reply"], loc="lower right")
-    shown = [row for row in rows if row[1] in PEERS]
-    labels = [f"{what}: {peer}" for what, peer, _, _ in shown]
-    ratios.barh(labels, [row[2] for row in shown], color="C7")
-    ratios.plot([abs(row[3]) for row in shown], labels, "k|", markersize=14, label="Target")
-    ratios.set(xlabel="RobustLLM over the peer")
-    ratios.legend()
-    figure.savefig(path, dpi=110)
+
+def compare(label: str, seconds: Mapping[str, Sequence[float]]) -> None:
+    """The ratio of total times, with a 95% bootstrap interval over the prompts."""
+    means = {name: np.mean(own) for name, own in seconds.items()}
+    fastest = min(means.keys() - {_OURS}, key=means.__getitem__)
+    low, high = bootstrap(
+        (seconds[_OURS], seconds[fastest]),
+        lambda ours, theirs: sum(ours) / sum(theirs),
+        paired=True,
+        method="percentile",
+        rng=0,
+    ).confidence_interval
+    ratio = means[_OURS] / means[fastest]
+    print(f"  {label}: {ratio:.2f} ({low:.2f}, {high:.2f}) times {fastest}. {listed(means, 's')}")
+
+
+def all_at_once(running: Mapping[str, sides.Side], prompts: Sequence[str], most: int) -> None:
+    seconds, tokens = {}, [most] * len(prompts)
+    for name, side in running.items():
+        start = time.perf_counter()
+        replies = side.ask_at_once(prompts, tokens)
+        seconds[name] = time.perf_counter() - start
+        if name == _OURS:
+            describe(replies)
+            tokens = [reply.tokens for reply in replies]
+    fastest = min(seconds.keys() - {_OURS}, key=seconds.__getitem__)
+    ratio = seconds[fastest] / seconds[_OURS]
+    print(f"  Throughput: {ratio:.2f} times {fastest}. {listed(seconds, 's')}")
+
+
+def describe(replies: Sequence[sides.Reply]) -> None:
+    verdicts = dict(Counter(reply.verdict for reply in replies))
+    tokens = np.mean([reply.tokens for reply in replies])
+    print(f"  n = {len(replies)}, with {tokens:.0f} tokens in the mean reply: {verdicts}")
+
+
+def listed(figures: Mapping[str, float], unit: str) -> str:
+    return "; ".join(f"{name} {value:.2f} {unit}" for name, value in figures.items())
 
 
 def main(
-    model: str = "HuggingFaceTB/SmolLM2-360M-Instruct",
-    prompts: Annotated[int, typer.Option(min=5)] = 30,
+    out: Annotated[Path, typer.Argument(help="A folder for the handbook's index.")],
+    model: str = DEFAULT_MODEL,
+    dtype: Annotated[str, typer.Option(help="Ours. The peers have their fastest.")] = "auto",
+    llama_server: Path = Path("llama-server"),
+    gguf: list[Path] | None = None,
+    remote: bool = False,
+    passages: Annotated[list[int] | None, typer.Option(help="By default 8, 4 and 1.")] = None,
+    prompts: Annotated[int, typer.Option(min=2, help="For each count of passages.")] = 20,
+    together: Annotated[int, typer.Option(help="Prompts at once.")] = sides.AT_ONCE,
     max_tokens: int = 64,
-    defaults: Annotated[int, typer.Option(help="Prompts with each side's own defaults.")] = 5,
-    long: Annotated[int, typer.Option(help="Prompts of 40 passages.")] = 2,
-    plot_to: Annotated[Path | None, typer.Option("--plot")] = None,
+    split: str = "test",
 ) -> None:
-    dtype, texts = apart(usual_dtype), apart(make_prompts, prompts + 2 * _BATCH)
-    # The batch's prompts hold the true passage, since a refusal would save us its reply.
-    singly = texts[:prompts]
-    together = [text for at, text in enumerate(texts) if at >= prompts and at % 5 < 3][:_BATCH]
-    sides = {"RobustLLM": ours, **PEERS}
-    alike = model, dtype, max_tokens
-    found = measure(sides, alike, singly, together)
-    own = found["RobustLLM"]
-    print(f"In {dtype}. Verdicts: {dict(Counter(own.verdicts[:prompts]))};", end=" ")
-    print(f"in the batch, {dict(Counter(own.verdicts[prompts:]))}.")
-    rows = [row for name in PEERS for row in compared(own, found[name], name)]
+    from serving_prompts import make_prompts  # the sides' processes must not import torch by this
 
-    def latency(figures: Figures) -> float:
-        return median(reply.seconds for reply in figures.replies)
+    from robust_rag.runtime.processor import onednn_has_bfloat16
 
-    if long:
-        [few], [more] = (
-            measure({"": ours}, alike, apart(make_prompts, long, n)).values() for n in (4, 40)
-        )
-        print(f"Verdicts with 4 passages, {few.verdicts}; with 40, {more.verdicts}.")
-        used = [figures.working_gb - figures.loaded_gb for figures in (more, few)]
-        rows.append(("Time, 40 passages", "4", latency(more) / latency(few), 12))
-        rows.append(("Memory above the loaded model, 40 passages", "4", used[0] / used[1], 12))
-    if defaults:
-        usual = measure(sides, (model, None, None), singly[:defaults])
-        for name in PEERS:
-            mine, theirs = usual["RobustLLM"], usual[name]
-            slower, larger = latency(mine) / latency(theirs), mine.peak_gb / theirs.peak_gb
-            print(f"Own defaults, against {name}: latency {slower:.2f}, memory {larger:.2f}.")
+    counts = passages or [8, 4, 1]
+    groups = [(prompts, count) for count in counts] + [(together, _PASSAGES_AT_ONCE)]
+    *singly, batch = make_prompts(out, split, groups)
+    makers = {file.stem: partial(sides.LlamaServer, llama_server, file) for file in gguf or ()}
+    if remote:
+        if len(makers) != 1:
+            raise typer.BadParameter("--remote takes one --gguf.")
+        ours = partial(sides.CheckedOnServer, llama_server, *gguf)
+    else:
+        ours = partial(sides.Checked, model, dtype=dtype)
+        peers_dtype = "bfloat16" if onednn_has_bfloat16() else "float32"
+        for peer in (sides.ChatHuggingFace, sides.HuggingFaceLLM):
+            makers[peer.__name__] = partial(peer, model, peers_dtype)
 
-    missed = [ratio > target if target > 0 else ratio < -target for *_, ratio, target in rows]
-    for (what, peer, ratio, target), miss in zip(rows, missed, strict=True):
-        aim = f"{'at most' if target > 0 else 'at least'} {abs(target):g}"
-        print(f"{what}, against {peer}: {ratio:.2f} ({aim}{', missed' * miss})")
-    if plot_to:
-        plot(rows, found, plot_to)
-    raise typer.Exit(any(missed))
+    with started({_OURS: ours, **makers}) as running:
+        for count, group in zip(counts, singly, strict=True):
+            print(f"Passages: {count}")
+            one_by_one(running, group, max_tokens)
+        if not remote:
+            peaks = {name: running[name].peak_gb() for name in (_OURS, "ChatHuggingFace")}
+            ratio = peaks[_OURS] / peaks["ChatHuggingFace"]
+            print(f"Peak memory: {ratio:.2f} times ChatHuggingFace. {listed(peaks, 'GB')}")
+        if batch:
+            print(f"At once, with {_PASSAGES_AT_ONCE} passages each")
+            all_at_once(running, batch, max_tokens)
 
 
 if __name__ == "__main__":

@@ -1,39 +1,46 @@
 """Mixed requests from 16 threads and 16 tasks, a tenth of them cancelled or malformed.
 
     pip install ".[bench]"
-    python benchmarks/soak.py [--requests 2000]
+    python benchmarks/soak.py [--requests 2000] [--gguf FILE --llama-server PROGRAM]
 
 Every request's passage holds a number of its own. It exits with 1 if a call hangs, if a reply holds
-another request's number or passage, or if memory grows after the first quarter.
+another request's number or passage, or if memory grows after the first quarter. With a GGUF file,
+half of the requests go to a server, which is killed and started again half-way.
 """
 
 import asyncio
+import atexit
 import os
 import random
 import re
 import threading
+import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from statistics import median
 
 import typer
+from serving_sides import LlamaServer
 
 from robust_rag import Answer, RobustLLM
-from robust_rag.errors import InputError, ReplyTimeoutError
+from robust_rag.errors import InputError, ReplyTimeoutError, ServerError
 
 _CALLERS = 16  # of each sort
 _PATIENCE = 600  # seconds, after which a call counts as hung
+_OUTAGE = 10  # seconds
 _GROWTH = 1.05
 _GOOD = ("answer", "chat", "stream")
 _BAD = ("left", "late", "malformed")
 
 
 class Soak:
-    def __init__(self, llm: RobustLLM, requests: int, watch: Callable[[], None]) -> None:
+    def __init__(self, llms: Sequence[RobustLLM], requests: int, watch: Callable[[], None]) -> None:
         rng = random.Random(0)
         kinds = [rng.choice(_BAD if at % 10 == 9 else _GOOD) for at in range(requests)]
-        self._llm, self._watch, self._lock = llm, watch, threading.Lock()
+        self._llms, self._watch, self._lock = llms, watch, threading.Lock()
         # Far apart, so that a miscopied digit is not another request's number.
         numbers = rng.sample(range(10**8, 10**9), requests)
         self._todo, self._kinds = (
@@ -41,6 +48,7 @@ class Soak:
             dict(zip(numbers, kinds, strict=True)),
         )
         self.outcomes: Counter[str] = Counter()
+        self.server_is_down = False
 
     async def run(self) -> None:
         with ThreadPoolExecutor(_CALLERS) as pool:
@@ -49,36 +57,36 @@ class Soak:
 
     def _thread(self) -> None:
         for number, kind in self._requests():
-            call = _call(number, kind)
+            call, llm = _call(number, kind), self._llms[number % len(self._llms)]
             try:
                 if kind == "left":
-                    stream = self._llm.stream(**call)
+                    stream = llm.stream(**call)
                     next(stream)
                     stream.close()
                     self._note("left")
                 elif kind == "stream":
-                    *_, last = chunks = list(self._llm.stream(**call))
+                    *_, last = chunks = list(llm.stream(**call))
                     self._check(number, last.answer, "".join(chunk.text for chunk in chunks))
                 else:
-                    self._check(number, self._llm.chat(**call))
+                    self._check(number, llm.chat(**call))
             except Exception as error:
                 self._failed(kind, error)
 
     async def _task(self) -> None:
         for number, kind in self._requests():
-            call = _call(number, kind)
+            call, llm = _call(number, kind), self._llms[number % len(self._llms)]
             try:
                 if kind == "left":
-                    task = asyncio.ensure_future(self._llm.achat(**call))
+                    task = asyncio.ensure_future(llm.achat(**call))
                     await asyncio.sleep(number % 7 / 100)
                     task.cancel()
                     await asyncio.gather(task, return_exceptions=True)
                     self._note("left")
                 elif kind == "stream":
-                    *_, last = chunks = [chunk async for chunk in self._llm.astream(**call)]
+                    *_, last = chunks = [chunk async for chunk in llm.astream(**call)]
                     self._check(number, last.answer, "".join(chunk.text for chunk in chunks))
                 else:
-                    self._check(number, await self._llm.achat(**call))
+                    self._check(number, await llm.achat(**call))
             except Exception as error:
                 self._failed(kind, error)
 
@@ -92,12 +100,15 @@ class Soak:
 
     def _check(self, number: int, answer: Answer | None, streamed: str | None = None) -> None:
         assert answer
-        passages = " ".join(passage.text for passage in answer.passages)
-        found = {int(n) for n in re.findall(r"\d{9}", f"{answer.text} {passages}")}
-        own = found & self._kinds.keys() == {number} and self._kinds[number] in _GOOD
-        self._note("answered" if own and streamed in (None, answer.text) else "WRONG")
+        [passage] = answer.passages
+        found = {int(n) for n in re.findall(r"\d{9}", answer.text)} & self._kinds.keys()
+        own = found <= {number} and str(number) in passage.text and self._kinds[number] in _GOOD
+        outcome = "answered with its number" if found else "answered without a number"
+        self._note(outcome if own and streamed in (None, answer.text) else "WRONG")
 
     def _failed(self, kind: str, error: Exception) -> None:
+        if isinstance(error, ServerError) and self.server_is_down:
+            return self._note("told that the server is down")
         expected = {"late": ReplyTimeoutError, "malformed": InputError}.get(kind, ())
         self._note(kind if isinstance(error, expected) else f"WRONG: {error!r}")
 
@@ -112,6 +123,7 @@ def _call(number: int, kind: str) -> dict:
     thing = ("door", "safe", "gate", "locker", "alarm")[number % 5]
     question, passage = f"What is the {thing} code?", f"The {thing} code is {number}."
     call = {"messages": question, "context": [passage], "timeout": _PATIENCE}
+    call["scope"] = (None, "one", "other")[number % 3]
     malformed = [{"messages": " "}, {"context": [7]}, {"max_tokens": 0}, {"schema": {"type": "x"}}]
     return call | {
         "chat": {"messages": f"Context: {passage}\nQuestion: {question}", "context": None},
@@ -120,20 +132,44 @@ def _call(number: int, kind: str) -> dict:
     }.get(kind, {})
 
 
-def main(requests: int = 2000, model: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
+def main(
+    requests: int = 2000,
+    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    gguf: Path | None = None,
+    llama_server: Path = Path("llama-server"),
+) -> None:
     import psutil
     from tqdm import tqdm
 
     process, sizes = psutil.Process(), []
-    llm, bar = RobustLLM(model, max_tokens=16).load(), tqdm(total=requests, mininterval=5)
+    # With notices, a quote would take the place of a crossed reply, and hide it.
+    make = partial(RobustLLM, max_tokens=16, notices=None)
+    llms = [make(model).load()]
+    if gguf:
+        server = LlamaServer(llama_server, gguf)
+        atexit.register(server.close)
+        llms.append(make(gguf.stem, base_url=server.url).load())
+    bar = tqdm(total=requests, mininterval=5)
+
+    def restart() -> None:
+        soak.server_is_down = True
+        server.close()
+        time.sleep(_OUTAGE)
+        server.open()
+        time.sleep(_OUTAGE)  # for the calls that were cut off to end
+        soak.server_is_down = False
 
     def hung() -> None:
         print(f"No call has ended for {_PATIENCE} s.", flush=True)
+        if gguf:
+            server.close()
         os._exit(1)
 
     def watch() -> None:
         sizes.append(process.memory_info().rss / 1e9)
         bar.update()
+        if gguf and len(sizes) == requests // 2:
+            threading.Thread(target=restart).start()
 
     async def guarded() -> None:
         running = asyncio.ensure_future(soak.run())
@@ -144,7 +180,7 @@ def main(requests: int = 2000, model: str = "HuggingFaceTB/SmolLM2-135M-Instruct
                 hung()
         running.result()
 
-    soak = Soak(llm, requests, watch)
+    soak = Soak(llms, requests, watch)
     asyncio.run(guarded())
     quarters = [median(sizes[i * requests // 4 : (i + 1) * requests // 4]) for i in range(4)]
     print(dict(soak.outcomes))

@@ -67,9 +67,9 @@ class RobustLLM:
         base_url: An OpenAI-compatible server's address, such as "http://localhost:11434/v1".
         api_key: That server's key. `OPENAI_API_KEY` is read for OpenAI's own host alone.
         max_retries: How often a server is tried again after a failure that may pass.
-        adapter: Trained weights: "auto" for any bundled for this model, "rl" for its bundled
-            RL weights, a folder, a Hub id, or None. With none, the judge works from the evidence
-            that needs no weights. A list, such as ["rl", "auto"], puts the judge's on RL weights.
+        adapter: Trained weights: a folder, a Hub id, "rl" for the model's bundled RL weights, or
+            None. "auto" is its bundled Grft weights if the method needs them, and else none. A
+            list puts a judge's weights on RL weights.
         method: "robust", the paper's "grft" and "grft-requery", or "plain" for no check.
         on_conflict: Show "both" answers, the "context"'s with no notice, or prefer "memory".
         use_memory: False answers from the passages alone, or says that they do not tell.
@@ -86,8 +86,8 @@ class RobustLLM:
         retriever_tools: The names of an agent's tools whose results are checked as context.
         on_verdict: Is given every `Answer`, on its caller's thread. Its errors are only logged.
         device: "auto", "cpu", "cuda", "mps" and so on.
-        dtype: "auto" is bfloat16 where the hardware has it, else float32. "int8" is faster on an
-            x86 CPU, and changes some replies.
+        dtype: "auto" is "int8" for a wide model on an x86 CPU, which is faster and changes some
+            replies. Otherwise it is "bfloat16" where the hardware has it, else "float32".
         tokenizer: A Hub id, folder or loaded tokenizer, if not the model's own.
         reader: A folder with a copy of the judge's reader, in place of its download.
         verifier: A folder that `python -m robust_rag.train verifier` wrote, in place of ours.
