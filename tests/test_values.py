@@ -162,6 +162,9 @@ def test_a_faithful_claim_has_no_unsupported_values(claim, evidence):
         ("She has three sons and 2 cats.", "She has two sons.", ["three"]),
         ("The term is one year.", "The term is 18 months.", ["one year"]),
         ("Die Frist beträgt vierzehn Tage.", "Die Frist beträgt 30 Tage.", ["vierzehn Tage"]),
+        ("There is a $40 fee.", "There is a $25 fee.", ["$40"]),
+        ("There is a USD 40 fee.", "There is a USD 25 fee.", ["USD 40"]),
+        ("You get two €40 vouchers.", "You get two €25 vouchers.", ["€40"]),
         ("See example.com/b.", "See example.com/a.", ["example.com/b"]),
     ],
 )

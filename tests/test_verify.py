@@ -170,6 +170,40 @@ def test_a_bare_yes_or_no_is_the_claim_that_the_question_makes(reply, status):
     assert (claim.text, claim.status) == (reply, status)
 
 
+LIMIT = "Up to 5 days of leave carry over."
+
+
+@pytest.mark.parametrize("reply", ["Yes.", "Yes, you can.", "You can carry over ten days."])
+def test_an_amount_that_must_be_compared_with_a_limit_gives_way_to_the_limit(reply):
+    answer = writing(reply).answer("can i carry over 10 days of leave?", LIMIT)
+    assert (answer.verdict, answer.text) == ("unsupported", f'The documents say: "{LIMIT}"')
+
+
+@pytest.mark.parametrize(
+    ("question", "passage"),
+    [
+        ("Do I need a receipt for a $40 taxi?", "A receipt is needed for a taxi of $75 or more."),
+        ("Can I take 600 mg a day?", "Take at most 400 mg a day."),
+        ("I am 19, can I rent a car?", "To rent a car you must be 21 years old."),
+    ],
+)
+def test_no_yes_is_accepted_for_an_amount_beside_another_of_its_kind(question, passage):
+    assert Checker().check(question, passage, "Yes.").verdict == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("question", "reply"),
+    [
+        ("Can I carry over five days of leave?", "Yes, you can carry over five days."),
+        ("Can I carry over 10 days of leave?", "You can carry over up to 5 days."),
+        ("Does leave carry over if I earn $900?", "Yes, leave carries over if you earn $900."),
+        ("I have 8 days. How many carry over?", "Of your 8 days, 5 days carry over."),
+    ],
+)
+def test_an_amount_in_the_question_is_no_fault_in_itself(question, reply):
+    assert Checker().check(question, LIMIT, reply).claims[0].status == "supported"
+
+
 def test_a_follow_up_is_verified_with_the_question_before_it():
     turns = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": "Secret."}]
     turns.append({"role": "user", "content": "Are you sure?"})

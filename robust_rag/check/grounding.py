@@ -16,10 +16,16 @@ from robust_rag.check.ranking import WINDOW_EXCERPT, Ranking
 from robust_rag.check.rivals import STATEMENT_CHARACTERS
 from robust_rag.check.spelling import respelled
 from robust_rag.check.statements import Statement
-from robust_rag.check.values import confused_names, in_units_of, unsupported_values
+from robust_rag.check.values import (
+    amounts_to_compare,
+    confused_names,
+    in_units_of,
+    stated_values,
+    unsupported_values,
+)
 from robust_rag.prompts import ParsedPrompt
 from robust_rag.prompts.language import ENGLISH, language_of
-from robust_rag.prompts.questions import may_take_yes_or_no
+from robust_rag.prompts.questions import asks_yes_or_no, may_take_yes_or_no
 
 SUPPORTED = 0.6
 """The score from which a claim is supported, and from which it answers."""
@@ -261,9 +267,20 @@ class Grounding:
         if is_a_sentence and abs(logit) < _DOUBTFUL:  # a second reading, without the question
             [alone] = self.read([reading.statement], opens=False)
             logit = (logit + alone.logit) / 2
-        if reading.features["new_values"]:  # the encoder believes any sum
+        # The encoder believes any sum, and cannot tell which of two amounts is the larger.
+        if reading.features["new_values"] or self._rests_on_a_comparison(reading):
             logit = min(logit, _WITH_A_NEW_VALUE)
         return sigmoid(logit)
+
+    def _rests_on_a_comparison(self, reading: Reading) -> bool:
+        """Whether it says yes or no to an amount that the passages do not give, outright or by
+        repeating that amount."""
+        statement, says_yes_or_no = reading.statement, reading.head == "yes_or_no"
+        if not (says_yes_or_no or asks_yes_or_no(self._as_typed)):
+            return False
+        amounts = amounts_to_compare(self._as_typed, self.question_pair.premise)
+        repeats_one = any(map(stated_values(statement.text).supports, amounts))
+        return repeats_one or (says_yes_or_no and bool(amounts))
 
     def _answer_score(self, reading: Reading) -> float:
         if reading.head == "later" or self._is_a_stray_yes_or_no(reading.statement):

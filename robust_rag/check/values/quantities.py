@@ -16,7 +16,8 @@ _LEAD = re.compile(
     (?:(?P<currency>(?:US)?[$£€¥₹]|\b(?:USD|EUR|GBP|JPY|INR|CHF))\s?)?\Z""",
     re.IGNORECASE | re.VERBOSE,
 )
-_NAME_PART = re.compile(r"[\s-]?(?:[%$£€¥₹]|°\s?[CF]\b|[^\W\d_]{1,20}+[23]?(?!\w))")
+_NAME_PART = re.compile(r"[\s-]?(?:%|[$£€¥₹](?!\d)|°\s?[CF]\b|[^\W\d_]{1,20}+[23]?(?!\w))")
+_DIGIT = re.compile(r" ?\d")
 _BEFORE_UNIT = re.compile(r"(?:st|nd|rd|th)\b|\.? (?:de |d['’](?=euro))|\.(?= (?:[€$]|Euro|USD))")
 _PER = re.compile(r" ?/ ?| (?:per|an?|each|every|pro|im|am|je|por|al|par) ")
 _RANGE = re.compile(r" ?[-–] ?| (?:to|and|or|bis|und|a|y|à|et) ")
@@ -43,7 +44,9 @@ def find_quantities(text: str, language_at: Callable[[int], str]) -> Iterator[Va
             continue
         quantity = _read(text, numeral, language_at)
         is_article = text[numeral.start : numeral.end].lower() in ("a", "an")
-        if not is_article or quantity.end > numeral.end:
+        # In "a USD 40 fee", the currency belongs to the number after it.
+        has_unit = quantity.end > numeral.end and not _DIGIT.match(text, quantity.end)
+        if has_unit or not is_article:
             quantities.append(quantity)
     for quantity, following in zip_longest(quantities, quantities[1:]):
         value = _value(text, quantity)
@@ -105,6 +108,7 @@ def _value(text: str, quantity: _Quantity) -> Value:
         plain = f"{unit.dimension} {base:.12g}" if quantity.units else number
         own = f"{plain} per {per}" if per else plain
         value.forms.add(own)
+        value.dimensions.add(unit.dimension)
         value.implies |= {number, plain}
         # A table may give the unit or the rate in its heading.
         value.fallbacks += [{f"only {plain}"}, {f"only {number}"}]

@@ -57,6 +57,20 @@ def unsupported_values(claim: str, evidence: str) -> list[str]:
     return list(dict.fromkeys(missing))
 
 
+def amounts_to_compare(question: str, evidence: str) -> list[Value]:
+    """The question's amounts that the evidence does not state, where it has others of their kind.
+
+    "Can I keep 10 days?" over "Up to 5 days carry over." turns on which amount is the larger.
+    """
+    stated = stated_values(evidence)
+    others = [value for value in find_values(evidence) if value.certain]
+    return [
+        value
+        for value in find_values(question)
+        if value.certain and not stated.supports(value) and any(map(value.is_comparable_to, others))
+    ]
+
+
 def in_units_of(claim: str, evidence: str) -> str:
     """The claim, with each amount that the evidence gives in another unit as the evidence has it.
 

@@ -31,10 +31,17 @@ class Value:
     certain: bool = True
     """Words such as "one" and "May" need not be values. They give support and need none."""
     sizes: list[Size] = field(default_factory=list)
+    dimensions: set[str] = field(default_factory=set)
+    """What an amount measures, apart from any rate. A date or an identifier has none."""
 
     @property
     def units(self) -> set[float]:
         return {size.unit for size in self.sizes}
+
+    def is_comparable_to(self, other: "Value") -> bool:
+        """Whether both are amounts of one kind. A bare number may be of any kind."""
+        own, others = self.dimensions, other.dimensions
+        return bool(own and others and (own & others or "number" in own | others))
 
     def is_worded_as(self, other: "Value") -> bool:
         """Whether the other is this value in other words, or a more precise form of it."""
