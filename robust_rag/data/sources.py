@@ -6,10 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from robust_rag.data.download import File, pinned
-from robust_rag.data.files import read_file, read_rows
+from robust_rag.data.files import QUESTION_COLUMNS, read_file
 from robust_rag.data.readers import conflictqa, conflicts, facts, multihop, popqa, single
 from robust_rag.data.readers.rows import convert
 from robust_rag.data.record import Record
+from robust_rag.data.row_files import read_rows
 from robust_rag.errors import DataError
 
 
@@ -36,10 +37,10 @@ def load(name_or_path: str) -> list[Record]:
             f"'{name_or_path}' is neither a file nor a data set. "
             f"The data sets are {', '.join(SOURCES)}."
         )
-    _, first = next(read_rows(path), ("", None))
+    _, first = next(read_rows(path, QUESTION_COLUMNS), ("", None))
     for fields, parse in _ORIGINAL_SCHEMAS:
         if isinstance(first, dict) and fields <= first.keys():
-            if records := convert(read_rows(path), parse):
+            if records := convert(read_rows(path, QUESTION_COLUMNS), parse):
                 return _distinct(records, path.name)
             raise DataError(f"{path}: no row has a true and a false side that can be told apart.")
     return read_file(path)

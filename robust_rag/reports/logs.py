@@ -10,7 +10,8 @@ from typing import Any
 
 from robust_rag.answer import Message, Passage
 from robust_rag.checker import require_a_short_reply
-from robust_rag.data.files import Columns, clean, read_rows
+from robust_rag.data.columns import Columns
+from robust_rag.data.row_files import clean, read_rows
 from robust_rag.errors import DataError, InputError
 from robust_rag.metadata import passage_with
 from robust_rag.prompts import whole_text

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from robust_rag.data.files import Rows, json_rows
+from robust_rag.data.columns import Rows
+from robust_rag.data.row_files import json_rows
 from robust_rag.errors import DataError
 
 logger = logging.getLogger(__name__)
