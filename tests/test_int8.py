@@ -61,10 +61,13 @@ def test_a_product_is_near_the_exact_one_and_the_same_in_any_batch(seed, width, 
     assert error(matrix.to_dense(), weight) < 0.03
 
 
-def test_inputs_that_change_in_place_are_rounded_again():
-    matrix, inputs = Int8Matrix(torch.eye(128)), torch.ones(1, 128)
-    matrix.linear(inputs)
-    assert error(matrix.linear(inputs.mul_(3)), inputs) < 0.03
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_inputs_that_change_in_place_are_rounded_again(mode):
+    matrix = Int8Matrix(torch.eye(128))
+    with mode():
+        inputs = torch.ones(1, 128)
+        matrix.linear(inputs)
+        assert error(matrix.linear(inputs.mul_(3)), inputs) < 0.03
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ class Int8Matrix:
         return _turned(self._kernel.weight())
 
     def _multiply(self, inputs: Tensor) -> Tensor:
-        operand, scales = _rounded(inputs, type(self._kernel))
+        operand, scales = _rounded_once(inputs, type(self._kernel))
         outputs = self._kernel.multiply(operand).mul_(scales)
         return outputs.to(inputs.dtype).unflatten(0, inputs.shape[:-1])
 
@@ -189,14 +189,20 @@ class _LastInputs(threading.local):
 _last = _LastInputs()
 
 
-def _rounded(inputs: Tensor, kernel: _Kernel) -> tuple[Tensor, Tensor]:
-    """The kernel's operand, and each token's scale."""
+def _rounded_once(inputs: Tensor, kernel: _Kernel) -> tuple[Tensor, Tensor]:
+    if inputs.is_inference():  # such a tensor does not count its changes
+        return _rounded(inputs, kernel)
     if _last.tensor() is not inputs or _last.version != inputs._version:
-        turned = _turned(inputs.flatten(0, -2).to(kernel.dtype))
-        scales = _scales(turned, _LARGEST_INPUT)
-        _last.rounded = kernel.operand(turned.div_(scales)), scales
+        _last.rounded = _rounded(inputs, kernel)
         _last.tensor, _last.version = weakref.ref(inputs), inputs._version
     return _last.rounded
+
+
+def _rounded(inputs: Tensor, kernel: _Kernel) -> tuple[Tensor, Tensor]:
+    """The kernel's operand, and each token's scale."""
+    turned = _turned(inputs.flatten(0, -2).to(kernel.dtype))
+    scales = _scales(turned, _LARGEST_INPUT)
+    return kernel.operand(turned.div_(scales)), scales
 
 
 def _turned(rows: Tensor) -> Tensor:
