@@ -144,12 +144,14 @@ def test_a_panic_in_one_call_leaves_the_loop_working(tiny_llm):
     assert llm.chat("Hi").usage.output_tokens
 
 
-def test_mixed_callers_each_get_their_own_outcome(tiny_llm):
-    soak = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks/soak.py"))["Soak"]
-    run = soak(tiny_llm(max_tokens=4), 120, lambda: None)
+def test_mixed_callers_each_get_their_own_outcome(tiny_llm, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
+    soak = runpy.run_module("soak")["Soak"]
+    run = soak([tiny_llm(max_tokens=4)], 120, lambda: None)
     asyncio.run(run.run())
-    assert run.outcomes.keys() == {"answered", "left", "late", "malformed"}
-    assert run.outcomes["answered"] == 108
+    answered = {"answered with its number", "answered without a number"}
+    assert run.outcomes.keys() - answered == {"left", "late", "malformed"}
+    assert sum(run.outcomes[outcome] for outcome in answered) == 108
 
 
 @pytest.mark.parametrize(
