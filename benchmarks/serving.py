@@ -113,6 +113,7 @@ def main(
     llama_server: Path = Path("llama-server"),
     gguf: list[Path] | None = None,
     remote: bool = False,
+    hugging_face: Annotated[bool, typer.Option(help="Its two peers each hold the model.")] = True,
     passages: Annotated[list[int] | None, typer.Option(help="By default 8, 4 and 1.")] = None,
     prompts: Annotated[int, typer.Option(min=2, help="For each count of passages.")] = 20,
     together: Annotated[int, typer.Option(help="Prompts at once.")] = sides.AT_ONCE,
@@ -133,15 +134,18 @@ def main(
         ours = partial(sides.CheckedOnServer, llama_server, *gguf)
     else:
         ours = partial(sides.Checked, model, dtype=dtype)
+    if hugging_face and not remote:
         peers_dtype = "bfloat16" if onednn_has_bfloat16() else "float32"
         for peer in (sides.ChatHuggingFace, sides.HuggingFaceLLM):
             makers[peer.__name__] = partial(peer, model, peers_dtype)
+    if not makers:
+        raise typer.BadParameter("There is no peer. Name a --gguf.")
 
     with started({_OURS: ours, **makers}) as running:
         for count, group in zip(counts, singly, strict=True):
             print(f"Passages: {count}")
             one_by_one(running, group, max_tokens)
-        if not remote:
+        if "ChatHuggingFace" in running:
             peaks = {name: running[name].peak_gb() for name in (_OURS, "ChatHuggingFace")}
             ratio = peaks[_OURS] / peaks["ChatHuggingFace"]
             print(f"Peak memory: {ratio:.2f} times ChatHuggingFace. {listed(peaks, 'GB')}")
