@@ -27,6 +27,7 @@ from serving_sides import LlamaServer
 
 from robust_rag import Answer, RobustLLM
 from robust_rag.errors import InputError, ReplyTimeoutError, ServerError
+from robust_rag.generators.server_errors import BadRequestError
 
 _CALLERS = 16  # of each sort
 _PATIENCE = 600  # seconds, after which a call counts as hung
@@ -109,7 +110,8 @@ class Soak:
     def _failed(self, kind: str, error: Exception) -> None:
         if isinstance(error, ServerError) and self.server_is_down:
             return self._note("told that the server is down")
-        expected = {"late": ReplyTimeoutError, "malformed": InputError}.get(kind, ())
+        refusals = (InputError, BadRequestError)  # a server judges a schema itself
+        expected = {"late": ReplyTimeoutError, "malformed": refusals}.get(kind, ())
         self._note(kind if isinstance(error, expected) else f"WRONG: {error!r}")
 
     def _note(self, outcome: str) -> None:
